@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.22)
+project(wick VERSION 0.1.0 LANGUAGES C)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(WICK_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO, ON or OFF")
+option(WICK_WERROR "Treat warnings in src/ as errors" OFF)
+set(WICK_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+if(WICK_SANITIZE)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-fsanitize=${WICK_SANITIZE}>
+                      $<$<COMPILE_LANGUAGE:C>:-fno-sanitize-recover=all>)
+  add_link_options(-fsanitize=${WICK_SANITIZE})
+endif()
+
+# How everything in src/ is compiled.
+add_library(wick_source INTERFACE)
+target_include_directories(wick_source INTERFACE include src)
+target_compile_definitions(wick_source INTERFACE _GNU_SOURCE WICK_VERSION="${PROJECT_VERSION}")
+set(warnings -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
+    $<$<BOOL:${WICK_WERROR}>:-Werror>)
+
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(ZLIB REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
+
+# Objects, not an archive: layers and kernels register themselves, so no file may be left out.
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|gpu)/[^/]*$")
+add_library(wick_objects OBJECT ${library_sources})
+target_compile_options(wick_objects PRIVATE ${warnings})
+target_link_libraries(wick_objects PUBLIC wick_source OpenMP::OpenMP_C PkgConfig::OPENBLAS
+                      PkgConfig::CJSON ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
+
+add_library(wick_library SHARED)
+set_target_properties(wick_library PROPERTIES OUTPUT_NAME wick VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_libraries(wick_library PRIVATE wick_objects)
+target_include_directories(wick_library INTERFACE include)
+add_library(wick::wick ALIAS wick_library)
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
+if(command_sources)
+  add_executable(wick ${command_sources})
+  target_compile_options(wick PRIVATE ${warnings})
+  target_link_libraries(wick PRIVATE wick_objects)
+endif()
+
+include(cmake/cuda.cmake)
+
+if(PROJECT_IS_TOP_LEVEL)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

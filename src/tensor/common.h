@@ -1,0 +1,42 @@
+/* Small tools that every folder uses. */
+#ifndef WICK_TENSOR_COMMON_H
+#define WICK_TENSOR_COMMON_H
+
+#include <stdint.h>
+
+/* Marks a formula that the host and a device's own compiler both build. */
+#ifndef WICK_FORMULA
+#define WICK_FORMULA static inline
+#endif
+
+#define WICK_LENGTH(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+/* Adds a record's address to a list that the linker gathers from all files, so that a new layer or
+ * kernel needs no edit anywhere else. WICK_REGISTRY declares the list's two ends. */
+#define WICK_REGISTER(list, type, record)                                                          \
+    static const type *registered_##record __attribute__((used, section(#list))) = &(record)
+#define WICK_REGISTRY(list, type)                                                                  \
+    extern const type *list##_begin[] __asm__("__start_" #list);                                   \
+    extern const type *list##_end[] __asm__("__stop_" #list)
+
+WICK_FORMULA int64_t wick_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+WICK_FORMULA int64_t wick_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+WICK_FORMULA int64_t wick_divide_up(int64_t value, int64_t divisor)
+{
+    return (value + divisor - 1) / divisor;
+}
+
+WICK_FORMULA int64_t wick_round_up(int64_t value, int64_t multiple)
+{
+    return wick_divide_up(value, multiple) * multiple;
+}
+
+#endif

@@ -1,0 +1,93 @@
+/* The device interface. The CPU and CUDA each fill in this record; all above it is written once. */
+#ifndef WICK_TENSOR_DEVICE_H
+#define WICK_TENSOR_DEVICE_H
+
+#include "tensor/error.h"
+#include "tensor/kernel.h"
+
+/* Work is queued in order, and may finish after the call that queued it. `download`, `wait` and
+ * `elapsed` wait for it. */
+struct wick_device {
+    char name[16];         /* "cpu", "cuda:0" */
+    char description[128]; /* the processor */
+    char libraries[128]; /* with their versions; part of the tuning cache's key, as is the above */
+    wick_precision precision;
+    int64_t own_bytes;     /* what the device allocated for its kernels' use */
+    int64_t library_bytes; /* what to leave free for the driver and libraries to take later */
+
+    void (*close)(wick_device *device);
+
+    /* `available` is what can still be allocated, out of `total`. */
+    wick_status (*memory)(wick_device *device, int64_t *available, int64_t *total);
+    wick_status (*allocate)(wick_device *device, int64_t bytes, void **data);
+    void (*release)(wick_device *device, void *data);
+    /* The host's bytes may be reused as soon as `upload` returns. */
+    wick_status (*upload)(wick_device *device, void *to, const void *from, int64_t bytes);
+    wick_status (*download)(wick_device *device, void *to, const void *from, int64_t bytes);
+    wick_status (*copy)(wick_device *device, void *to, const void *from, int64_t bytes);
+    wick_status (*set)(wick_device *device, void *to, int byte, int64_t bytes);
+    wick_status (*wait)(wick_device *device);
+
+    /* NULL if the device has no kernel of that name. */
+    wick_kernel *(*kernel)(wick_device *device, const char *name);
+
+    /* Queues a reading of the device's clock into a slot, numbered from 0. */
+    wick_status (*stamp)(wick_device *device, int slot);
+    wick_status (*elapsed)(wick_device *device, int from_slot, int to_slot, float *ms);
+
+    /* Names up to WICK_MAX_ALGORITHMS candidates, best guess first. `thorough` adds those that are
+     * slower but need less scratch, down to the least there is. */
+    wick_status (*conv_list)(wick_device *device, const wick_conv *conv, bool thorough,
+                             wick_conv_algorithm *candidates, int *count);
+    /* Makes the named algorithm ready to run, and fills in `scratch_bytes` and `deterministic`. A
+     * name stays valid from process to process. */
+    wick_status (*conv_prepare)(wick_device *device, const wick_conv *conv,
+                                wick_conv_algorithm *algorithm);
+    wick_status (*conv_run)(wick_device *device, const wick_conv *conv, const char *algorithm,
+                            const wick_conv_operands *operands, void *scratch);
+
+    /* Optional. Work queued between `record` and `finish` is not run, but kept for `replay`. */
+    wick_status (*record)(wick_device *device);
+    wick_status (*finish)(wick_device *device, void **recording);
+    wick_status (*replay)(wick_device *device, void *recording);
+    void (*discard)(wick_device *device, void *recording);
+
+    /* Optional: a second queue. Work between `branch` and `leave` goes there, behind all that was
+     * queued so far. The first queue goes on without it, until it is told to `join` that ticket. */
+    wick_status (*branch)(wick_device *device);
+    wick_status (*leave)(wick_device *device, int ticket);
+    wick_status (*join)(wick_device *device, int ticket);
+};
+
+/* A kernel under its op's name, as devices register them. */
+typedef struct {
+    const char *name;
+    wick_kernel *run;
+} wick_named_kernel;
+
+/* Runs one kernel outside any program. */
+wick_status wick_device_call(wick_device *device, const char *name, const wick_call *call);
+wick_status wick_device_fill(wick_device *device, const wick_buffer *buffer, wick_fill fill,
+                             uint64_t stream);
+
+/* Copy between a buffer and floats on the host, converting both the type and the layout. */
+wick_status wick_device_write(wick_device *device, const wick_buffer *buffer, const float *values);
+wick_status wick_device_read(wick_device *device, const wick_buffer *buffer, float *values);
+
+/* ---- Opening one. Each picks a precision for WICK_FASTEST, and refuses one that it lacks. ---- */
+
+/* `threads` is 0 for all cores. */
+wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **device);
+/* The same device with only its plain kernels, which tests hold all others against. */
+wick_status wick_cpu_open_reference(wick_device **device);
+/* Loads the CUDA device's library. The error says which of library, driver or GPU is missing. */
+wick_status wick_cuda_open(int index, wick_precision precision, wick_device **device);
+
+/* What the CUDA device's library exports, under the name "wick_plugin". */
+typedef struct {
+    const char *version;
+    wick_status (*open)(int index, wick_precision precision, void (*set_error)(const char *message),
+                        wick_device **device);
+} wick_device_plugin;
+
+#endif

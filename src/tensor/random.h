@@ -1,0 +1,67 @@
+/* Random numbers as a pure function of (seed, purpose, index). There is no generator to advance, so
+ * threads, devices, recomputation and resumed runs all see the same ones. */
+#ifndef WICK_TENSOR_RANDOM_H
+#define WICK_TENSOR_RANDOM_H
+
+#include "tensor/common.h"
+
+#include <math.h>
+
+/* SplitMix64's finaliser: each bit of the input reaches every bit of the output. */
+WICK_FORMULA uint64_t wick_scramble(uint64_t bits)
+{
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebU;
+    return bits ^ (bits >> 31);
+}
+
+WICK_FORMULA uint64_t wick_random_bits(uint64_t stream, uint64_t index)
+{
+    return wick_scramble(stream + (index + 1) * 0x9e3779b97f4a7c15U);
+}
+
+WICK_FORMULA uint64_t wick_random_stream(uint64_t seed, uint64_t purpose)
+{
+    return wick_random_bits(wick_scramble(purpose), seed);
+}
+
+/* In [0, 1). */
+WICK_FORMULA float wick_random_uniform(uint64_t stream, uint64_t index)
+{
+    return (float)(uint32_t)(wick_random_bits(stream, index) >> 40) * 0x1p-24F;
+}
+
+/* Mean 0 and variance 1, by the Box-Muller transform. */
+WICK_FORMULA float wick_random_normal(uint64_t stream, uint64_t index)
+{
+    const uint64_t bits = wick_random_bits(stream, index);
+    const float radius = (float)((uint32_t)(bits >> 40) + 1) * 0x1p-24F;
+    const float turn = (float)((uint32_t)bits >> 8) * 0x1p-24F;
+    return sqrtf(-2 * logf(radius)) * cosf(6.2831853F * turn);
+}
+
+/* FNV-1a. It turns a name into a purpose, or a key into a file name. */
+static inline uint64_t wick_hash(const char *text)
+{
+    uint64_t hash = 0xcbf29ce484222325U;
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 0x100000001b3U;
+    return hash;
+}
+
+/* How a tensor is first filled: with `mean`, plus noise if `spread` is not zero. */
+typedef struct {
+    float mean;
+    float spread; /* the standard deviation; or, if uniform, the distance to either bound */
+    int uniform;
+} wick_fill;
+
+WICK_FORMULA float wick_fill_value(wick_fill fill, uint64_t stream, uint64_t index)
+{
+    if (fill.spread == 0)
+        return fill.mean;
+    return fill.mean + fill.spread * (fill.uniform ? 2 * wick_random_uniform(stream, index) - 1
+                                                   : wick_random_normal(stream, index));
+}
+
+#endif

@@ -1,0 +1,22 @@
+# Each test_*.c is a cmocka program, linked with the helpers in support/.
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+if(NOT CMOCKA_FOUND)
+  message(STATUS "cmocka is missing, so the tests are not built")
+  return()
+endif()
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(wick_test_support STATIC ${support_sources})
+target_include_directories(wick_test_support PUBLIC .)
+target_link_libraries(wick_test_support PUBLIC wick_source PkgConfig::CMOCKA)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE wick_test_support wick_objects)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  # A program that could only skip, for want of a GPU, exits 77.
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77
+                       ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
+endforeach()
