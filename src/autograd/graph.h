@@ -1,0 +1,143 @@
+/* The graph: tensors, and the nodes that compute them, in an order in which they can run. Building
+ * one computes nothing and touches no device. */
+#ifndef WICK_AUTOGRAD_GRAPH_H
+#define WICK_AUTOGRAD_GRAPH_H
+
+#include "tensor/error.h"
+#include "tensor/kernel.h"
+
+#include <stddef.h>
+
+typedef struct wick_node wick_node;
+
+/* All that Wick knows about an op. Only the name is required. */
+typedef struct {
+    const char *name; /* also finds its kernel on each device */
+    /* Corrects the first output, which starts with the shape and type of the first input. */
+    void (*shape)(const wick_node *node, wick_buffer *output);
+    /* Given the gradient of the first output, appends those of the inputs. */
+    void (*gradient)(wick_graph *graph, const wick_node *node, wick_tensor *dy);
+    /* By default, one for each element of the largest operand. */
+    double (*flops)(const wick_node *node);
+    /* WICK_SLOT of each input whose memory may be reused for the output with the same shape. */
+    unsigned overwrites;
+    /* It changes the step's state, so it runs exactly once, and is never dropped as unused. */
+    bool has_effects;
+    /* It leads only to new weights, so the rest of the step need not wait for it. */
+    bool leads_to_update;
+} wick_op;
+
+#define WICK_SLOT(index) (1U << (index))
+
+typedef enum {
+    WICK_COMPUTED, /* by a node; lives in the arena while something needs it */
+    WICK_INPUT,    /* written by the caller; lives in the arena */
+    WICK_WEIGHT,   /* learned; this and the next two outlive the step, and are found by name */
+    WICK_BUFFER,   /* saved with the weights but not learned, such as a running mean */
+    WICK_STATE,    /* any other: the optimiser's moments, a data set */
+} wick_role;
+
+struct wick_tensor {
+    wick_buffer buffer; /* `data` is set only while a program is being bound to memory */
+    int id;             /* its place in the graph's list */
+    const char *name;   /* its own, or that of the layer that computes it */
+    wick_role role;
+    wick_node *producer;
+    bool kept;    /* readable after the step */
+    bool one_use; /* an input that is written before every run, so its memory may be reused */
+    bool needs_gradient; /* weights start with it set; clear it to freeze one */
+    wick_tensor *gradient;
+    wick_tensor *master; /* for a weight in 16 bits, the fp32 values that the optimiser updates */
+    wick_fill initial;   /* for what outlives the step */
+};
+
+typedef enum { WICK_PHASE_FORWARD, WICK_PHASE_BACKWARD, WICK_PHASE_UPDATE } wick_phase;
+
+/* One use of an op. Slots may be NULL. An output that outlives the step is updated in place. */
+struct wick_node {
+    const wick_op *op;
+    wick_attributes attributes;
+    wick_tensor **inputs, **outputs;
+    int input_slots, output_slots;
+    const char *layer;
+    wick_phase phase;
+};
+
+/* Loops over the operands that are present. `break` ends only the current one's turn. */
+#define WICK_FOR_SLOTS(tensor, slots, count)                                                       \
+    for (int tensor##_slot = 0; tensor##_slot < (count); tensor##_slot++)                          \
+        for (wick_tensor * (tensor) = (slots)[tensor##_slot]; (tensor); (tensor) = NULL)
+#define WICK_FOR_INPUTS(tensor, node) WICK_FOR_SLOTS(tensor, (node)->inputs, (node)->input_slots)
+#define WICK_FOR_OUTPUTS(tensor, node) WICK_FOR_SLOTS(tensor, (node)->outputs, (node)->output_slots)
+
+/* A layer as its author wrote it, for tables and traces. */
+typedef struct {
+    const char *name, *type;
+    wick_tensor *output;
+} wick_layer_record;
+
+typedef enum { WICK_INIT_HE, WICK_INIT_PYTORCH } wick_init;
+
+struct wick_graph {
+    wick_precision precision;
+    wick_mode mode; /* this and `init` apply to the layers added from now on */
+    wick_init init;
+
+    wick_node **nodes;
+    wick_tensor **tensors;
+    wick_layer_record **layers;
+    int node_count, tensor_count, layer_count;
+
+    const char *layer; /* given to new nodes, as is the phase */
+    wick_phase phase;
+
+    wick_status status; /* the first failure; after it, building does nothing */
+    char error[512];
+    struct wick_allocation *allocations;
+};
+
+/* NULL only if the host is out of memory; every builder accepts that. */
+wick_graph *wick_graph_new(wick_precision precision, wick_mode mode);
+/* The graph's first failure, with its message made the last error. */
+wick_status wick_graph_status(const wick_graph *graph);
+bool wick_graph_ok(const wick_graph *graph);
+/* Marks the graph as bad input, and returns NULL for the builder to pass on. */
+wick_tensor *wick_graph_fail(wick_graph *graph, const char *format, ...) WICK_PRINTF(2);
+
+/* Memory that lasts as long as the graph: a copy of `contents`, or zeros if that is NULL. */
+void *wick_graph_allocate(wick_graph *graph, const void *contents, size_t bytes);
+void wick_graph_record_layer(wick_graph *graph, const char *type, wick_tensor *output);
+
+/* A tensor that no node computes. Asking again for one that outlives the step returns the same. */
+wick_tensor *wick_graph_tensor(wick_graph *graph, wick_role role, const char *name,
+                               wick_shape shape, wick_type type);
+/* The tensor of that name that outlives the step (never a master), or NULL. */
+wick_tensor *wick_graph_find(const wick_graph *graph, const char *name);
+
+/* Appends a node with no outputs yet. `attributes` may be NULL. */
+wick_node *wick_graph_node(wick_graph *graph, const wick_op *op, const wick_attributes *attributes,
+                           wick_tensor *const *inputs, int input_count, int output_slots);
+/* Gives the node a new tensor to compute, in that slot. */
+wick_tensor *wick_node_output(wick_graph *graph, wick_node *node, int slot, wick_shape shape,
+                              wick_type type);
+/* Appends a node, and returns its first output as the op's shape rule gives it. */
+wick_tensor *wick_graph_apply(wick_graph *graph, const wick_op *op,
+                              const wick_attributes *attributes, wick_tensor *const *inputs,
+                              int input_count);
+#define WICK_APPLY(graph, op, attributes, ...)                                                     \
+    wick_graph_apply(graph, op, attributes, (wick_tensor *[]){__VA_ARGS__},                        \
+                     WICK_LENGTH(((wick_tensor *[]){__VA_ARGS__})))
+
+/* The shape rule of ops that carry their output's shape in their attributes. */
+void wick_shape_as_given(const wick_node *node, wick_buffer *output);
+
+/* What running the node costs: arithmetic, and bytes with each operand moved once. */
+double wick_node_flops(const wick_node *node);
+int64_t wick_node_bytes(const wick_node *node);
+
+static inline bool wick_tensor_in_arena(const wick_tensor *tensor)
+{
+    return tensor->role == WICK_COMPUTED || tensor->role == WICK_INPUT;
+}
+
+#endif
