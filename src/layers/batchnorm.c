@@ -1,0 +1,86 @@
+/* Batch normalisation. Taking the statistics is an op of its own, so that y can be recomputed
+ * without reading the batch twice or moving the running statistics again. */
+#include "layers/layer.h"
+#include "layers/ops.h"
+
+static void statistics_shape(const wick_node *node, wick_buffer *statistics)
+{
+    *statistics =
+        (wick_buffer){wick_shape_matrix(2, node->inputs[0]->buffer.shape.c), WICK_FLOAT32, NULL};
+}
+
+static void like_scale(const wick_node *node, wick_buffer *gradient)
+{
+    *gradient = node->inputs[WICK_NORM_SCALE]->buffer;
+}
+
+/* With n = (x - mean) / deviation, dscale = sum(dy n) and dshift = sum(dy). The statistics depend
+ * on x too, and the same two sums carry that path: dx = scale / deviation * (dy - (dshift + n
+ * dscale) / rows) */
+static void batchnorm_gradient(wick_graph *graph, const wick_node *norm, wick_tensor *dy)
+{
+    wick_tensor *x = norm->inputs[WICK_NORM_X];
+    wick_tensor *statistics = norm->inputs[WICK_NORM_STATISTICS];
+    wick_tensor *scale = norm->inputs[WICK_NORM_SCALE];
+    wick_tensor *shift = norm->inputs[WICK_NORM_SHIFT];
+    wick_tensor *dscale = WICK_APPLY(graph, &wick_op_batchnorm_sums, &norm->attributes, x,
+                                     statistics, scale, shift, dy);
+    if (!dscale)
+        return;
+    wick_tensor *dshift =
+        wick_node_output(graph, dscale->producer, 1, shift->buffer.shape, WICK_FLOAT32);
+    wick_accumulate_gradient(graph, scale, dscale);
+    wick_accumulate_gradient(graph, shift, dshift);
+    if (x->needs_gradient)
+        wick_accumulate_gradient(graph, x,
+                                 WICK_APPLY(graph, &wick_op_batchnorm_backward, &norm->attributes,
+                                            x, statistics, scale, shift, dy, NULL, dscale, dshift));
+}
+
+static const wick_op statistics_op = {.name = "batchnorm_statistics", .shape = statistics_shape};
+static const wick_op running_statistics_op = {.name = "batchnorm_running_statistics",
+                                              .shape = statistics_shape};
+const wick_op wick_op_batchnorm = {.name = "batchnorm",
+                                   .gradient = batchnorm_gradient,
+                                   .overwrites =
+                                       WICK_SLOT(WICK_NORM_X) | WICK_SLOT(WICK_NORM_RESIDUAL)};
+const wick_op wick_op_batchnorm_sums = {
+    .name = "batchnorm_sums", .shape = like_scale, .overwrites = WICK_SLOT(WICK_NORM_DY)};
+const wick_op wick_op_batchnorm_backward = {
+    .name = "batchnorm_backward", .overwrites = WICK_SLOT(WICK_NORM_X) | WICK_SLOT(WICK_NORM_DY)};
+
+static wick_tensor *per_channel(const wick_layer_call *layer, wick_role role, const char *suffix,
+                                float value)
+{
+    return wick_layer_state(layer, role, suffix,
+                            wick_shape_vector(layer->inputs[0]->buffer.shape.c), WICK_FLOAT32,
+                            (wick_fill){.mean = value});
+}
+
+static wick_tensor *build(wick_graph *graph, const wick_layer_call *layer)
+{
+    wick_tensor *x = layer->inputs[0];
+    wick_attributes attributes = {.fixed_statistics = graph->mode == WICK_INFERENCE};
+    attributes.epsilon = wick_option_real(layer, "eps", 1e-5F, 1e-20F, 1);
+    attributes.momentum = wick_option_real(layer, "momentum", 0.1F, 0, 1);
+    wick_tensor *scale = per_channel(layer, WICK_WEIGHT, "weight", 1);
+    wick_tensor *shift = per_channel(layer, WICK_WEIGHT, "bias", 0);
+    wick_tensor *mean = per_channel(layer, WICK_BUFFER, "running_mean", 0);
+    wick_tensor *variance = per_channel(layer, WICK_BUFFER, "running_var", 1);
+
+    wick_tensor *statistics = NULL;
+    if (attributes.fixed_statistics) {
+        statistics = WICK_APPLY(graph, &running_statistics_op, &attributes, mean, variance);
+    } else if (wick_shape_rows(x->buffer.shape) < 2) {
+        wick_graph_fail(graph, "batchnorm cannot train on one value for each channel; use a batch "
+                               "of 2 or more");
+    } else if ((statistics = WICK_APPLY(graph, &statistics_op, &attributes, x))) {
+        statistics->producer->outputs[1] = mean;
+        statistics->producer->outputs[2] = variance;
+    }
+    return WICK_APPLY(graph, &wick_op_batchnorm, &attributes, x, statistics, scale, shift);
+}
+
+static const wick_layer_type batchnorm_layer = {
+    .name = "batchnorm", .options = {"eps", "momentum"}, .build = build};
+WICK_LAYER(batchnorm_layer);

@@ -1,0 +1,175 @@
+/* Convolution, and the linear layer, which is a 1x1 convolution of a 1x1 image. */
+#include "tensor/conv.h"
+#include "layers/layer.h"
+#include "layers/ops.h"
+
+#include <inttypes.h>
+
+bool wick_conv_describe(const wick_node *node, wick_conv *conv)
+{
+    const wick_attributes *attributes = &node->attributes;
+    *conv = (wick_conv){.window = attributes->window, .groups = attributes->groups};
+    wick_shape x = attributes->shape;
+    if (node->op == &wick_op_conv) {
+        x = node->inputs[0]->buffer.shape;
+        conv->bias = node->inputs[WICK_CONV_BIAS] != NULL;
+        conv->relu = attributes->relu;
+    } else if (node->op == &wick_op_conv_data_gradient) {
+        conv->pass = WICK_DATA_GRADIENT;
+        conv->accumulate = node->inputs[WICK_CONV_ADDEND] != NULL;
+    } else if (node->op == &wick_op_conv_filter_gradient) {
+        conv->pass = WICK_FILTER_GRADIENT;
+        x = node->inputs[1]->buffer.shape;
+    } else {
+        return false;
+    }
+    conv->batch = x.n;
+    conv->channels = x.c;
+    conv->height = x.h;
+    conv->width = x.w;
+    conv->out_channels = conv->pass == WICK_FORWARD ? node->inputs[1]->buffer.shape.n
+                                                    : node->inputs[0]->buffer.shape.c;
+    return true;
+}
+
+wick_conv_operands wick_conv_pick_operands(const wick_conv *conv, const wick_buffer *inputs,
+                                           const wick_buffer *output)
+{
+    if (conv->pass == WICK_DATA_GRADIENT)
+        return (wick_conv_operands){.y = &inputs[0], .filter = &inputs[1], .x = output};
+    if (conv->pass == WICK_FILTER_GRADIENT)
+        return (wick_conv_operands){.y = &inputs[0], .x = &inputs[1], .filter = output};
+    return (wick_conv_operands){.x = &inputs[0],
+                                .filter = &inputs[1],
+                                .bias = conv->bias ? &inputs[WICK_CONV_BIAS] : NULL,
+                                .y = output};
+}
+
+static void conv_shape(const wick_node *node, wick_buffer *y)
+{
+    wick_conv conv;
+    wick_conv_describe(node, &conv);
+    y->shape = wick_conv_y_shape(&conv);
+    y->shape.rank = node->inputs[0]->buffer.shape.rank;
+}
+
+static double conv_flops(const wick_node *node)
+{
+    wick_conv conv;
+    wick_conv_describe(node, &conv);
+    return wick_conv_flops(&conv);
+}
+
+/* One of the two gradient passes, whose result has the shape of the tensor `of`. */
+static void add_pass(wick_graph *graph, const wick_node *conv, const wick_op *pass, wick_tensor *of,
+                     wick_tensor *dy, wick_tensor *other)
+{
+    wick_attributes attributes = conv->attributes;
+    attributes.shape = of->buffer.shape;
+    if (of->needs_gradient)
+        wick_accumulate_gradient(graph, of, WICK_APPLY(graph, pass, &attributes, dy, other));
+}
+
+/* y is linear in x and in the filter, so each one's gradient is dy convolved with the other. The
+ * filter's comes first: x is then often free before dx needs room. */
+static void conv_gradient(wick_graph *graph, const wick_node *conv, wick_tensor *dy)
+{
+    wick_tensor *x = conv->inputs[0];
+    wick_tensor *filter = conv->inputs[1];
+    wick_tensor *bias = conv->inputs[WICK_CONV_BIAS];
+    if (bias && bias->needs_gradient)
+        wick_accumulate_gradient(graph, bias, WICK_APPLY(graph, &wick_op_bias_gradient, NULL, dy));
+    add_pass(graph, conv, &wick_op_conv_filter_gradient, filter, dy, x);
+    add_pass(graph, conv, &wick_op_conv_data_gradient, x, dy, filter);
+}
+
+static void per_channel_shape(const wick_node *node, wick_buffer *sums)
+{
+    *sums = (wick_buffer){wick_shape_vector(node->inputs[0]->buffer.shape.c), WICK_FLOAT32, NULL};
+}
+
+const wick_op wick_op_conv = {
+    .name = "conv", .shape = conv_shape, .gradient = conv_gradient, .flops = conv_flops};
+const wick_op wick_op_conv_data_gradient = {.name = "conv_data_gradient",
+                                            .shape = wick_shape_as_given,
+                                            .flops = conv_flops,
+                                            .overwrites = WICK_SLOT(WICK_CONV_ADDEND)};
+const wick_op wick_op_conv_filter_gradient = {.name = "conv_filter_gradient",
+                                              .shape = wick_shape_as_given,
+                                              .flops = conv_flops,
+                                              .leads_to_update = true};
+const wick_op wick_op_bias_gradient = {
+    .name = "bias_gradient", .shape = per_channel_shape, .leads_to_update = true};
+
+/* Creates the weights and applies them. He's initialisation keeps the gradient's size steady from
+ * layer to layer, so deep plain networks learn; PyTorch's own lets it fade. */
+static wick_tensor *convolve(const wick_layer_call *layer, const wick_attributes *attributes,
+                             wick_shape filter_shape)
+{
+    wick_tensor *x = layer->inputs[0];
+    const float cells = (float)filter_shape.h * (float)filter_shape.w;
+    const float fan_in = cells * (float)filter_shape.c;
+    const float fan_out = cells * (float)filter_shape.n / (float)attributes->groups;
+    wick_fill filter_fill = {.spread = 1 / sqrtf(fan_in), .uniform = true};
+    wick_fill bias_fill = filter_fill;
+    if (layer->graph->init == WICK_INIT_HE) {
+        filter_fill =
+            (wick_fill){.spread = sqrtf(filter_shape.rank == 4 ? 2 / fan_out : 1 / fan_in)};
+        bias_fill = (wick_fill){0};
+    }
+    wick_tensor *filter =
+        wick_layer_state(layer, WICK_WEIGHT, "weight", filter_shape, x->buffer.type, filter_fill);
+    wick_tensor *bias = NULL;
+    if (wick_option_bool(layer, "bias", true))
+        bias = wick_layer_state(layer, WICK_WEIGHT, "bias", wick_shape_vector(filter_shape.n),
+                                x->buffer.type, bias_fill);
+    return WICK_APPLY(layer->graph, &wick_op_conv, attributes, x, filter, bias);
+}
+
+static wick_tensor *build_conv(wick_graph *graph, const wick_layer_call *layer)
+{
+    const wick_shape x = layer->inputs[0]->buffer.shape;
+    wick_conv conv = {.batch = x.n, .channels = x.c, .height = x.h, .width = x.w};
+    conv.out_channels = wick_option_count(layer, "out", WICK_REQUIRED);
+    conv.groups = wick_option_count(layer, "groups", 1);
+    conv.window.kernel = wick_option_pair(layer, "kernel", (wick_pair){WICK_REQUIRED, 0}, 1);
+    conv.window.stride = wick_option_pair(layer, "stride", (wick_pair){1, 1}, 1);
+    conv.window.pad = wick_option_pair(layer, "pad", (wick_pair){0, 0}, 0);
+    conv.window.dilation = wick_option_pair(layer, "dilation", (wick_pair){1, 1}, 1);
+    if (x.c % conv.groups || conv.out_channels % conv.groups)
+        return wick_graph_fail(graph,
+                               "groups=%" PRId64 " must divide both the %" PRId64
+                               " input channels and out=%" PRId64,
+                               conv.groups, x.c, conv.out_channels);
+    if (wick_conv_y_shape(&conv).h < 1 || wick_conv_y_shape(&conv).w < 1)
+        return wick_graph_fail(graph,
+                               "conv's kernel=%dx%d does not fit in its %" PRId64 "x%" PRId64
+                               " input; add pad, or use larger images",
+                               conv.window.kernel.height, conv.window.kernel.width, x.h, x.w);
+    const wick_attributes attributes = {.window = conv.window, .groups = conv.groups};
+    return convolve(layer, &attributes, wick_conv_filter_shape(&conv));
+}
+
+static wick_tensor *build_linear(wick_graph *graph, const wick_layer_call *layer)
+{
+    const wick_shape x = layer->inputs[0]->buffer.shape;
+    const int64_t out = wick_option_count(layer, "out", WICK_REQUIRED);
+    if (x.rank != 2)
+        return wick_graph_fail(graph,
+                               "linear needs a flat input, not %" PRId64 "x%" PRId64 "x%" PRId64
+                               " images; put flatten before it",
+                               x.c, x.h, x.w);
+    const wick_attributes attributes = {
+        .window = {.kernel = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}}, .groups = 1};
+    return convolve(layer, &attributes, wick_shape_matrix(out, x.c));
+}
+
+static const wick_layer_type conv_layer = {
+    .name = "conv",
+    .options = {"out", "kernel", "stride", "pad", "dilation", "groups", "bias"},
+    .needs_images = true,
+    .build = build_conv};
+static const wick_layer_type linear_layer = {
+    .name = "linear", .options = {"out", "bias"}, .build = build_linear};
+WICK_LAYER(conv_layer);
+WICK_LAYER(linear_layer);

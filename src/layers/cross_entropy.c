@@ -1,0 +1,49 @@
+/* The loss: softmax cross-entropy, with label smoothing. */
+#include "layers/ops.h"
+#include "tensor/text.h"
+
+static void scalar_shape(const wick_node *node, wick_buffer *loss)
+{
+    (void)node;
+    *loss = (wick_buffer){wick_shape_scalar(), WICK_FLOAT32, NULL};
+}
+
+/* dlogits = (softmax(logits) - target) * dloss / batch. The target is 1 - smoothing on the label,
+ * plus an even share of the smoothing on every class. */
+static void cross_entropy_gradient(wick_graph *graph, const wick_node *loss, wick_tensor *dloss)
+{
+    wick_tensor *logits = loss->inputs[0];
+    wick_accumulate_gradient(graph, logits,
+                             WICK_APPLY(graph, &wick_op_cross_entropy_backward, &loss->attributes,
+                                        logits, loss->inputs[1], dloss));
+}
+
+const wick_op wick_op_cross_entropy = {.name = "cross_entropy",
+                                       .shape = scalar_shape,
+                                       .gradient = cross_entropy_gradient,
+                                       .has_effects = true};
+const wick_op wick_op_cross_entropy_backward = {.name = "cross_entropy_backward"};
+
+wick_tensor *wick_cross_entropy(wick_graph *graph, wick_tensor *logits, wick_tensor *labels,
+                                float label_smoothing)
+{
+    if (!wick_graph_ok(graph))
+        return NULL;
+    if (!logits || !labels || labels->buffer.type != WICK_INT32)
+        return wick_graph_fail(graph, "cross-entropy needs logits, and labels from wick_labels");
+    const wick_shape shape = logits->buffer.shape;
+    if (shape.rank < 2 || shape.h * shape.w != 1)
+        return wick_graph_fail(graph,
+                               "the logits must be one number for each class, but %s is %s; end "
+                               "with flatten and linear, or with global_avgpool",
+                               logits->name, wick_text_shape(shape).text);
+    if (wick_tensor_count(labels) != shape.n)
+        return wick_graph_fail(graph, "there are %s labels for %s logits",
+                               wick_text_shape(labels->buffer.shape).text,
+                               wick_text_shape(shape).text);
+    if (!(label_smoothing >= 0 && label_smoothing <= 1))
+        return wick_graph_fail(graph, "label smoothing must be from 0 to 1");
+    const wick_attributes attributes = {.smoothing = label_smoothing};
+    graph->layer = "loss";
+    return wick_keep(WICK_APPLY(graph, &wick_op_cross_entropy, &attributes, logits, labels));
+}

@@ -1,0 +1,70 @@
+/* The layers that join branches: add and concat. */
+#include "layers/layer.h"
+#include "tensor/text.h"
+
+#include <string.h>
+
+/* "a is 16x8x8 and b is 16x4x4", without the batch. */
+static wick_tensor *mismatch(const wick_layer_call *layer, const wick_tensor *other,
+                             const char *rule)
+{
+    const wick_tensor *first = layer->inputs[0];
+    const wick_text first_shape = wick_text_shape(first->buffer.shape);
+    const wick_text other_shape = wick_text_shape(other->buffer.shape);
+    const bool same_batch = first->buffer.shape.n == other->buffer.shape.n;
+    const size_t batch = same_batch ? strcspn(first_shape.text, "x") + 1 : 0;
+    return wick_graph_fail(layer->graph, "%s needs inputs of %s, but %s is %s and %s is %s",
+                           layer->type->name, rule, first->name, first_shape.text + batch,
+                           other->name, other_shape.text + batch);
+}
+
+static wick_tensor *build_add(wick_graph *graph, const wick_layer_call *layer)
+{
+    wick_tensor *sum = layer->inputs[0];
+    for (int i = 1; i < layer->input_count; i++) {
+        if (!wick_shape_equal(layer->inputs[i]->buffer.shape, layer->inputs[0]->buffer.shape))
+            return mismatch(layer, layer->inputs[i], "one shape");
+        sum = WICK_APPLY(graph, &wick_op_add, NULL, sum, layer->inputs[i]);
+    }
+    return sum;
+}
+
+static void concat_shape(const wick_node *concat, wick_buffer *y)
+{
+    y->shape.c = 0;
+    WICK_FOR_INPUTS (input, concat)
+        y->shape.c += input->buffer.shape.c;
+}
+
+/* Each input gets back its own channels of dy. */
+static void concat_gradient(wick_graph *graph, const wick_node *concat, wick_tensor *dy)
+{
+    static const wick_op slice_op = {.name = "slice", .shape = wick_shape_as_given};
+    wick_attributes slice = {.offset = 0};
+    WICK_FOR_INPUTS (input, concat) {
+        slice.shape = input->buffer.shape;
+        if (input->needs_gradient)
+            wick_accumulate_gradient(graph, input, WICK_APPLY(graph, &slice_op, &slice, dy));
+        slice.offset += input->buffer.shape.c;
+    }
+}
+
+static const wick_op concat_op = {
+    .name = "concat", .shape = concat_shape, .gradient = concat_gradient};
+
+static wick_tensor *build_concat(wick_graph *graph, const wick_layer_call *layer)
+{
+    for (int i = 1; i < layer->input_count; i++) {
+        wick_shape shape = layer->inputs[i]->buffer.shape;
+        shape.c = layer->inputs[0]->buffer.shape.c;
+        if (!wick_shape_equal(shape, layer->inputs[0]->buffer.shape))
+            return mismatch(layer, layer->inputs[i], "one height and width");
+    }
+    return wick_graph_apply(graph, &concat_op, NULL, layer->inputs, layer->input_count);
+}
+
+static const wick_layer_type add_layer = {.name = "add", .joins = true, .build = build_add};
+static const wick_layer_type concat_layer = {
+    .name = "concat", .joins = true, .build = build_concat};
+WICK_LAYER(add_layer);
+WICK_LAYER(concat_layer);

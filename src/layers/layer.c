@@ -1,0 +1,91 @@
+/* Adds a layer to a graph: names it, checks its inputs, and hands it to its type's builder. */
+#include "layers/layer.h"
+
+#include "tensor/text.h"
+
+#include <string.h>
+
+enum { LONGEST_NAME = 200 };
+
+static bool is_taken(const wick_graph *graph, const char *name)
+{
+    for (int i = graph->layer_count - 1; i >= 0; i--)
+        if (strcmp(graph->layers[i]->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* "conv3" for the third convolution, unless a layer already has that name. */
+static wick_text default_name(const wick_graph *graph, const char *type)
+{
+    int number = 1;
+    for (int i = 0; i < graph->layer_count; i++)
+        number += strcmp(graph->layers[i]->type, type) == 0;
+    while (is_taken(graph, wick_text_format("%s%d", type, number).text))
+        number++;
+    return wick_text_format("%s%d", type, number);
+}
+
+static bool inputs_suit(const wick_layer_call *layer)
+{
+    wick_graph *graph = layer->graph;
+    const char *type = layer->type->name;
+    if (layer->type->joins && layer->input_count < 2)
+        wick_graph_fail(graph, "%s needs two inputs or more, as in \"%s in=a,b\"", type, type);
+    if (!layer->type->joins && layer->input_count != 1)
+        wick_graph_fail(graph, "%s takes one input, not %d; join them with add or concat first",
+                        type, layer->input_count);
+    for (int i = 0; i < layer->input_count; i++) {
+        const wick_tensor *input = layer->inputs[i];
+        if (!input || input->id >= graph->tensor_count || graph->tensors[input->id] != input ||
+            input->buffer.shape.rank < 2)
+            wick_graph_fail(graph, "%s must read images or a layer's output, from its own graph",
+                            type);
+        else if (layer->type->needs_images && input->buffer.shape.rank != 4)
+            wick_graph_fail(graph, "%s needs images, but its input %s is flat", type, input->name);
+    }
+    return wick_graph_ok(graph);
+}
+
+wick_tensor *wick_join(wick_graph *graph, const char *name, const char *description,
+                       wick_tensor *const *inputs, int count)
+{
+    wick_layer_call layer = {.graph = graph, .inputs = inputs, .input_count = count};
+    if (!wick_graph_ok(graph) || !wick_layer_parse(&layer, description) || !inputs_suit(&layer))
+        return NULL;
+    if (graph->phase != WICK_PHASE_FORWARD)
+        return wick_graph_fail(graph, "layers must be added before wick_backward");
+    if (name && (!*name || strlen(name) > LONGEST_NAME))
+        return wick_graph_fail(graph, "a layer's name has from 1 to %d bytes", LONGEST_NAME);
+    const wick_text chosen =
+        name ? wick_text_format("%s", name) : default_name(graph, layer.type->name);
+    layer.name = wick_graph_allocate(graph, chosen.text, strlen(chosen.text) + 1);
+    if (!layer.name)
+        return NULL;
+    graph->layer = layer.name;
+    wick_tensor *output = layer.type->build(graph, &layer);
+    wick_graph_record_layer(graph, layer.type->name, output);
+    return wick_graph_ok(graph) ? output : NULL;
+}
+
+wick_tensor *wick_layer(wick_graph *graph, const char *name, const char *description,
+                        wick_tensor *input)
+{
+    return wick_join(graph, name, description, &input, 1);
+}
+
+wick_tensor *wick_layer_state(const wick_layer_call *layer, wick_role role, const char *suffix,
+                              wick_shape shape, wick_type type, wick_fill initial)
+{
+    const wick_text name = wick_text_format("%s.%s", layer->name, suffix);
+    wick_tensor *tensor = wick_graph_tensor(layer->graph, role, name.text, shape, type);
+    if (!tensor)
+        return NULL;
+    tensor->initial = initial;
+    if (role == WICK_WEIGHT && type != WICK_FLOAT32 && !tensor->master) {
+        tensor->master =
+            wick_graph_tensor(layer->graph, WICK_STATE,
+                              wick_text_format("%s#master", name.text).text, shape, WICK_FLOAT32);
+    }
+    return tensor;
+}

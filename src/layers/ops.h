@@ -1,0 +1,25 @@
+/* The ops that code outside their own file must recognise, such as the fusion rules. Their operands
+ * are described in tensor/kernel.h. */
+#ifndef WICK_LAYERS_OPS_H
+#define WICK_LAYERS_OPS_H
+
+#include "autograd/backward.h"
+
+/* These three have no kernel of their own: they go through wick_conv_run.
+ * conv(x, filter, [bias]) -> y, with `relu`.
+ * conv_data_gradient(dy, filter, [addend*]) -> dx, plus the addend.
+ * conv_filter_gradient(dy, x) -> dfilter. */
+extern const wick_op wick_op_conv, wick_op_conv_data_gradient, wick_op_conv_filter_gradient;
+enum { WICK_CONV_BIAS = 2, WICK_CONV_ADDEND = 2 };
+
+/* If the node is one of them, describes it and returns true. */
+bool wick_conv_describe(const wick_node *node, wick_conv *conv);
+/* Picks the convolution's operands from such a node's inputs and its output. */
+wick_conv_operands wick_conv_pick_operands(const wick_conv *conv, const wick_buffer *inputs,
+                                           const wick_buffer *output);
+
+extern const wick_op wick_op_bias_gradient, wick_op_relu, wick_op_relu_backward, wick_op_maxpool,
+    wick_op_maxpool_backward, wick_op_batchnorm, wick_op_batchnorm_sums, wick_op_batchnorm_backward,
+    wick_op_cross_entropy, wick_op_cross_entropy_backward, wick_op_update, wick_op_advance;
+
+#endif

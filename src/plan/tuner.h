@@ -1,0 +1,41 @@
+/* The autotuner: which algorithms a convolution has, and how fast each is. wick_conv_find is its
+ * public face. */
+#ifndef WICK_PLAN_TUNER_H
+#define WICK_PLAN_TUNER_H
+
+#include "plan/runtime.h"
+
+#include <string.h>
+
+/* What is known about one convolution. */
+typedef struct {
+    wick_conv_algorithm algorithms[WICK_MAX_ALGORITHMS]; /* in the device's order */
+    int count;
+    bool thorough; /* the lean ones are listed too */
+} wick_findings;
+
+/* The status of an algorithm whose scratch did not fit while tuning. It is tried when it does. */
+#define WICK_UNTRIED "not timed: its scratch is over the limit"
+
+static inline bool wick_algorithm_ok(const wick_conv_algorithm *algorithm)
+{
+    return strcmp(algorithm->status, "ok") == 0;
+}
+
+/* The best of these for that much scratch: the fastest or, if `by_order`, the first. NULL if none
+ * fits. Over all amounts of scratch, the answers form the convolution's ladder. */
+const wick_conv_algorithm *wick_ladder_rung(const wick_conv_algorithm *algorithms, int count,
+                                            int64_t scratch_bytes, bool by_order);
+
+/* The best algorithm for that much scratch, tuning first if need be, which overwrites the arena. If
+ * none fits, the one that needs least. Tuning borrows the filter and the bias from `weights`, if
+ * given, to save room. */
+wick_status wick_tuner_choose(wick_runtime *runtime, const wick_conv *conv,
+                              const wick_conv_operands *weights, int64_t scratch_bytes,
+                              wick_conv_algorithm *chosen);
+
+/* How many convolutions this runtime has timed, rather than remembered. */
+int wick_tuner_timed_count(const wick_runtime *runtime);
+void wick_tuner_free(struct wick_tuner *tuner);
+
+#endif
