@@ -1,0 +1,31 @@
+/* Whole files in, and whole files out: a reader never sees one that is half written. */
+#ifndef WICK_IO_FILE_H
+#define WICK_IO_FILE_H
+
+#include "tensor/error.h"
+
+#include <stddef.h>
+#include <stdio.h>
+
+/* Reads a file or a pipe, and adds a zero byte that `size` does not count. The caller frees
+ * `contents`. One that is unreadable, or longer than `limit` bytes, is WICK_BAD_INPUT. */
+wick_status wick_file_read(const char *path, size_t limit, char **contents, size_t *size);
+
+/* A file being written under a temporary name, beside its final one. */
+typedef struct {
+    char *path, *temporary;
+    FILE *stream;
+    int64_t size; /* so far */
+} wick_file;
+
+/* A path that cannot be created is WICK_BAD_INPUT; a failure after that is WICK_FAILED. */
+wick_status wick_file_begin(const char *path, wick_file *file);
+wick_status wick_file_append(wick_file *file, const void *bytes, size_t size);
+/* Ends what wick_file_begin began. If `status` is WICK_OK, syncs the file and gives it its name;
+ * otherwise removes it, leaves any older file as it was, and returns `status`. */
+wick_status wick_file_finish(wick_file *file, wick_status status);
+
+/* Those three in one call. */
+wick_status wick_file_write(const char *path, const void *bytes, size_t size);
+
+#endif

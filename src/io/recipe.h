@@ -1,0 +1,45 @@
+/* A recipe: how to train a model. A model file's `recipe` line and the command line's flags set the
+ * same keys, through the same function. */
+#ifndef WICK_IO_RECIPE_H
+#define WICK_IO_RECIPE_H
+
+#include "autograd/graph.h"
+#include "tensor/augment.h"
+
+/* What "batch=max" gives: ask the search. */
+#define WICK_BATCH_MAX (-1)
+
+typedef struct {
+    int64_t epochs;
+    int64_t steps; /* if not 0, the run's length in place of `epochs`; setting those clears it */
+    int64_t batch;
+    int64_t accumulate;
+    int64_t seed;
+    wick_update_rule rule;
+    wick_schedule schedule;
+    wick_init init;
+    double learning_rate, momentum, weight_decay, clip, label_smoothing;
+    double warmup; /* a fraction of the run */
+    bool nesterov;
+    wick_augment augment;
+} wick_recipe;
+
+typedef struct {
+    const char *name;  /* "weight-decay" */
+    const char *value; /* for --help: "N", "sgd|adamw"; NULL for a switch */
+    const char *help;
+} wick_recipe_key;
+
+enum { WICK_RECIPE_KEY_COUNT = 16 };
+extern const wick_recipe_key wick_recipe_keys[WICK_RECIPE_KEY_COUNT];
+
+wick_recipe wick_recipe_default(void);
+
+/* Keys ignore case, and may have _ for -. A switch takes true or false, and NULL means true. The
+ * message of a failure names the key, and leaves it to the caller to say where it was given. */
+wick_status wick_recipe_set(wick_recipe *recipe, const char *key, const char *value);
+
+/* The optimiser for a run of that many updates. */
+wick_optimizer wick_recipe_optimizer(const wick_recipe *recipe, int64_t updates);
+
+#endif

@@ -1,0 +1,13 @@
+/* How training images are varied. Zero turns each kind off. */
+#ifndef WICK_TENSOR_AUGMENT_H
+#define WICK_TENSOR_AUGMENT_H
+
+#include <stdbool.h>
+
+typedef struct {
+    bool flip;  /* mirror half of the images, left to right */
+    int shift;  /* move by up to this many pixels along each axis */
+    int cutout; /* blank a square of this side */
+} wick_augment;
+
+#endif
