@@ -54,6 +54,7 @@ if(command_sources)
   target_link_libraries(wick PRIVATE wick_objects)
 endif()
 
+include(cmake/embed.cmake)
 include(cmake/cuda.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
