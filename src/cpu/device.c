@@ -1,0 +1,170 @@
+/* The CPU as a device. There is no queue: each call has finished when it returns. */
+#include "cpu/conv.h"
+#include "cpu/host.h"
+
+#include <cblas.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { MAX_THREADS = 1024, HUGE_PAGE = 2 << 20 };
+
+WICK_REGISTRY(wick_cpu_plain_kernels, wick_named_kernel);
+
+static void close_device(wick_device *device)
+{
+    free(((wick_cpu *)device)->stamps);
+    free(device);
+}
+
+static wick_status memory(wick_device *device, int64_t *available, int64_t *total)
+{
+    (void)device;
+    wick_host_memory("", available, total);
+    return WICK_OK;
+}
+
+static wick_status allocate(wick_device *device, int64_t bytes, void **data)
+{
+    (void)device;
+    const bool large = bytes >= 2 * (int64_t)HUGE_PAGE;
+    *data = NULL;
+    if (posix_memalign(data, large ? HUGE_PAGE : WICK_ALIGNMENT, (size_t)wick_max(bytes, 1)) != 0)
+        return wick_fail(WICK_NO_MEMORY, "the host could not allocate %s",
+                         wick_text_bytes(bytes).text);
+    /* Only advice. Kernels stride through tensors, and would run out of TLB entries. */
+    if (large)
+        (void)madvise(*data, (size_t)(bytes - bytes % HUGE_PAGE), MADV_HUGEPAGE);
+    return WICK_OK;
+}
+
+static void release(wick_device *device, void *data)
+{
+    (void)device;
+    free(data);
+}
+
+static wick_status copy(wick_device *device, void *to, const void *from, int64_t bytes)
+{
+    (void)device;
+    if (bytes > 0)
+        memmove(to, from, (size_t)bytes);
+    return WICK_OK;
+}
+
+static wick_status set(wick_device *device, void *to, int byte, int64_t bytes)
+{
+    (void)device;
+    if (bytes > 0)
+        memset(to, byte, (size_t)bytes);
+    return WICK_OK;
+}
+
+static wick_status finish_work(wick_device *device)
+{
+    (void)device;
+    return WICK_OK;
+}
+
+static wick_kernel *search(const wick_named_kernel **begin, const wick_named_kernel **end,
+                           const char *name)
+{
+    for (; begin < end; begin++)
+        if (strcmp((*begin)->name, name) == 0)
+            return (*begin)->run;
+    return NULL;
+}
+
+static wick_kernel *find_kernel(wick_device *device, const char *name)
+{
+    (void)device;
+    return search(wick_cpu_plain_kernels_begin, wick_cpu_plain_kernels_end, name);
+}
+
+static wick_status stamp(wick_device *device, int slot)
+{
+    wick_cpu *cpu = (wick_cpu *)device;
+    if (slot >= cpu->stamp_count) {
+        const int count = 2 * slot + 2;
+        double *stamps = realloc(cpu->stamps, (size_t)count * sizeof *stamps);
+        if (!stamps)
+            return wick_fail_allocation();
+        memset(stamps + cpu->stamp_count, 0, (size_t)(count - cpu->stamp_count) * sizeof *stamps);
+        cpu->stamps = stamps;
+        cpu->stamp_count = count;
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    cpu->stamps[slot] = (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+    return WICK_OK;
+}
+
+static wick_status elapsed(wick_device *device, int from_slot, int to_slot, float *ms)
+{
+    const wick_cpu *cpu = (const wick_cpu *)device;
+    if (wick_max(from_slot, to_slot) >= cpu->stamp_count)
+        return wick_fail(WICK_FAILED, "the clock was never read into that slot");
+    *ms = (float)(cpu->stamps[to_slot] - cpu->stamps[from_slot]);
+    return WICK_OK;
+}
+
+static const wick_device interface = {
+    .name = "cpu",
+    .precision = WICK_FP32,
+    .close = close_device,
+    .memory = memory,
+    .allocate = allocate,
+    .release = release,
+    .upload = copy,
+    .download = copy,
+    .copy = copy,
+    .set = set,
+    .wait = finish_work,
+    .kernel = find_kernel,
+    .stamp = stamp,
+    .elapsed = elapsed,
+    .conv_list = wick_cpu_conv_list,
+    .conv_prepare = wick_cpu_conv_prepare,
+    .conv_run = wick_cpu_conv_run,
+};
+
+static wick_status open_cpu(int threads, bool plain_only, wick_device **device)
+{
+    wick_cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu)
+        return wick_fail_allocation();
+    *cpu = (wick_cpu){.device = interface, .threads = threads, .plain_only = plain_only};
+    *device = &cpu->device;
+    /* Our threads each call OpenBLAS on a tile. Threads of its own would fight them for cores. */
+    openblas_set_num_threads(1);
+
+    const char *version = openblas_get_config();
+    const size_t version_length = strlen("OpenBLAS ") + strcspn(version + strlen("OpenBLAS "), " ");
+    (void)snprintf(cpu->device.description, sizeof cpu->device.description, "%.100s",
+                   wick_host_processor("").text);
+    (void)snprintf(cpu->device.libraries, sizeof cpu->device.libraries,
+                   "%.*s (%s), %s, %d thread%s", (int)version_length, version,
+                   openblas_get_corename(), plain_only ? "plain kernels" : "fast kernels", threads,
+                   threads == 1 ? "" : "s");
+    return WICK_OK;
+}
+
+wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **device)
+{
+    *device = NULL;
+    if (precision != WICK_FASTEST && precision != WICK_FP32)
+        return wick_fail(WICK_BAD_INPUT, "the CPU computes only in fp32; %s needs a GPU",
+                         wick_precision_name(precision));
+    if (threads < 0 || threads > MAX_THREADS)
+        return wick_fail(WICK_BAD_INPUT, "threads must be from 1 to %d, or 0 for all cores",
+                         MAX_THREADS);
+    return open_cpu(threads ? threads : wick_host_cores(""), false, device);
+}
+
+wick_status wick_cpu_open_reference(wick_device **device)
+{
+    *device = NULL;
+    return open_cpu(1, true, device);
+}

@@ -1,0 +1,12 @@
+/* What the operating system allows this process, inside a container or not. */
+#ifndef WICK_CPU_HOST_H
+#define WICK_CPU_HOST_H
+
+#include "tensor/text.h"
+
+/* `root` comes before /proc and /sys. It is "", except in tests. */
+int wick_host_cores(const char *root);
+void wick_host_memory(const char *root, int64_t *available, int64_t *total);
+wick_text wick_host_processor(const char *root);
+
+#endif

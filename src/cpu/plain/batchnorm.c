@@ -1,0 +1,165 @@
+/* Batch normalisation and its gradient, alone and fused with an add, a ReLU or a max pool. */
+#include "cpu/plain/plain.h"
+
+#include <string.h>
+
+static float input(const wick_call *call, int slot, int64_t index)
+{
+    return ((const float *)call->in[slot].data)[index];
+}
+
+static wick_status batchnorm_statistics(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    const int64_t channels = call->in[0].shape.c;
+    const int64_t rows = wick_shape_rows(call->in[0].shape);
+    for (int64_t c = 0; c < channels; c++) {
+        double mean = 0;
+        double variance = 0;
+        for (int64_t row = 0; row < rows; row++)
+            mean += input(call, 0, row * channels + c);
+        mean /= (double)rows;
+        for (int64_t row = 0; row < rows; row++)
+            variance += pow(input(call, 0, row * channels + c) - mean, 2) / (double)rows;
+        wick_plain_store_statistics(call, c, mean, variance);
+    }
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(batchnorm_statistics);
+
+void wick_plain_store_statistics(const wick_call *call, int64_t c, double mean, double variance)
+{
+    const double rows = (double)wick_shape_rows(call->in[0].shape);
+    const float momentum = call->attributes->momentum;
+    float *statistics = call->out[0].data;
+    float *running_mean = call->out[1].data;
+    float *running_variance = call->out[2].data;
+    statistics[c] = (float)mean;
+    statistics[call->in[0].shape.c + c] = (float)(1 / sqrt(variance + call->attributes->epsilon));
+    running_mean[c] += momentum * ((float)mean - running_mean[c]);
+    running_variance[c] += momentum * ((float)(variance * rows / (rows - 1)) - running_variance[c]);
+}
+
+static wick_status batchnorm_running_statistics(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    const int64_t channels = call->in[0].shape.c;
+    float *statistics = call->out[0].data;
+    for (int64_t c = 0; c < channels; c++) {
+        statistics[c] = input(call, 0, c);
+        statistics[channels + c] = 1 / sqrtf(input(call, 1, c) + call->attributes->epsilon);
+    }
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(batchnorm_running_statistics);
+
+static float normalised(const wick_call *call, int64_t index)
+{
+    const int64_t channels = call->in[WICK_NORM_X].shape.c;
+    const int64_t c = index % channels;
+    return (input(call, WICK_NORM_X, index) - input(call, WICK_NORM_STATISTICS, c)) *
+           input(call, WICK_NORM_STATISTICS, channels + c);
+}
+
+static float scaled_and_shifted(const wick_call *call, int64_t index)
+{
+    const int64_t c = index % call->in[WICK_NORM_X].shape.c;
+    return normalised(call, index) * input(call, WICK_NORM_SCALE, c) +
+           input(call, WICK_NORM_SHIFT, c);
+}
+
+static wick_status batchnorm(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    const int64_t count = wick_shape_count(call->out[0].shape);
+    uint8_t *gate = call->out[1].data;
+    if (gate)
+        memset(gate, 0, (size_t)count / 8);
+    for (int64_t i = 0; i < count; i++) {
+        float y = scaled_and_shifted(call, i);
+        if (call->in[WICK_NORM_RESIDUAL].data)
+            y += input(call, WICK_NORM_RESIDUAL, i);
+        ((float *)call->out[0].data)[i] = call->attributes->relu && y < 0 ? 0 : y;
+        if (gate && y > 0)
+            gate[i / 8] |= (uint8_t)(1 << i % 8);
+    }
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(batchnorm);
+
+static wick_status batchnorm_pool(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    wick_plain_maxpool(call, scaled_and_shifted);
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(batchnorm_pool);
+
+/* dy, where the ReLU let it pass. */
+static float gated_gradient(const wick_call *call, int64_t index)
+{
+    const uint8_t *gate = call->in[WICK_NORM_GATE].data;
+    if (gate && !(gate[index / 8] >> index % 8 & 1))
+        return 0;
+    if (call->attributes->relu && !(scaled_and_shifted(call, index) > 0))
+        return 0;
+    return input(call, WICK_NORM_DY, index);
+}
+
+static float unpooled_gradient(const wick_call *call, int64_t index)
+{
+    return wick_plain_unpool(&call->attributes->window, call->in[WICK_NORM_X].shape,
+                             &call->in[WICK_NORM_DY], &call->in[WICK_NORM_GATE], index);
+}
+
+static wick_status batchnorm_sums(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    const wick_shape shape = call->in[WICK_NORM_X].shape;
+    for (int64_t c = 0; c < shape.c; c++) {
+        double scale_gradient = 0;
+        double shift_gradient = 0;
+        for (int64_t i = c; i < wick_shape_count(shape); i += shape.c) {
+            const float g = gated_gradient(call, i);
+            scale_gradient += (double)g * normalised(call, i);
+            shift_gradient += g;
+            if (call->out[2].data)
+                ((float *)call->out[2].data)[i] = g;
+        }
+        ((float *)call->out[0].data)[c] = (float)scale_gradient;
+        ((float *)call->out[1].data)[c] = (float)shift_gradient;
+    }
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(batchnorm_sums);
+
+static void pass_back(const wick_call *call, wick_plain_value *gradient)
+{
+    const wick_shape shape = call->in[WICK_NORM_X].shape;
+    for (int64_t i = 0; i < wick_shape_count(shape); i++) {
+        const int64_t c = i % shape.c;
+        float g = gradient(call, i);
+        if (!call->attributes->fixed_statistics)
+            g -= (input(call, WICK_NORM_SHIFT_GRADIENT, c) +
+                  normalised(call, i) * input(call, WICK_NORM_SCALE_GRADIENT, c)) /
+                 (float)wick_shape_rows(shape);
+        ((float *)call->out[0].data)[i] =
+            g * input(call, WICK_NORM_SCALE, c) * input(call, WICK_NORM_STATISTICS, shape.c + c);
+    }
+}
+
+static wick_status batchnorm_backward(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    pass_back(call, gated_gradient);
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(batchnorm_backward);
+
+static wick_status batchnorm_pool_backward(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    pass_back(call, unpooled_gradient);
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(batchnorm_pool_backward);

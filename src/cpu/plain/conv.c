@@ -1,0 +1,68 @@
+/* Convolution as its definition, with no scratch. All three passes visit the same triples of an
+ * element of x, one of the filter and one of y; they differ in which of the three they add to. */
+#include "cpu/conv.h"
+
+#include <string.h>
+
+static void forward(const wick_conv_job *job, int64_t pixel, int64_t out)
+{
+    const float *x = job->x + out / job->group_out * job->group_in;
+    const float *filter = job->filter + out * job->cells * job->group_in;
+    double sum = job->bias ? job->bias[out] : 0;
+    for (int64_t cell = 0; cell < job->cells; cell++) {
+        const int64_t source = wick_conv_source(job, pixel, cell);
+        for (int64_t c = 0; source >= 0 && c < job->group_in; c++)
+            sum += (double)x[source * job->x_shape.c + c] * filter[cell * job->group_in + c];
+    }
+    job->y[pixel * job->y_shape.c + out] = job->conv->relu && sum < 0 ? 0 : (float)sum;
+}
+
+/* Passes one element of dy back, to dx or to the filter's gradient. */
+static void pass_back(const wick_conv_job *job, int64_t pixel, int64_t out)
+{
+    const float dy = job->y[pixel * job->y_shape.c + out];
+    const bool to_data = job->conv->pass == WICK_DATA_GRADIENT;
+    for (int64_t cell = 0; cell < job->cells; cell++) {
+        const int64_t source = wick_conv_source(job, pixel, cell);
+        if (source < 0)
+            continue;
+        float *x = job->x + source * job->x_shape.c + out / job->group_out * job->group_in;
+        float *filter = job->filter + (out * job->cells + cell) * job->group_in;
+        float *to = to_data ? x : filter;
+        const float *from = to_data ? filter : x;
+        for (int64_t c = 0; c < job->group_in; c++)
+            to[c] += dy * from[c];
+    }
+}
+
+/* Threads take whole images of x or y, or whole output channels of the filter. */
+static void run(const wick_conv_job *job)
+{
+    const wick_conv *conv = job->conv;
+    const int64_t pixels = job->y_shape.h * job->y_shape.w;
+    if (conv->pass == WICK_FILTER_GRADIENT) {
+        if (!conv->accumulate)
+            memset(job->filter, 0,
+                   (size_t)wick_shape_count(wick_conv_filter_shape(conv)) * sizeof(float));
+        WICK_PARALLEL_FOR(job->device, wick_conv_flops(conv))
+        for (int64_t out = 0; out < conv->out_channels; out++)
+            for (int64_t pixel = 0; pixel < conv->batch * pixels; pixel++)
+                pass_back(job, pixel, out);
+        return;
+    }
+    if (conv->pass == WICK_DATA_GRADIENT && !conv->accumulate)
+        memset(job->x, 0, (size_t)wick_shape_count(job->x_shape) * sizeof(float));
+    WICK_PARALLEL_FOR(job->device, wick_conv_flops(conv))
+    for (int64_t n = 0; n < conv->batch; n++)
+        for (int64_t pixel = n * pixels; pixel < (n + 1) * pixels; pixel++)
+            for (int64_t out = 0; out < conv->out_channels; out++)
+                (conv->pass == WICK_FORWARD ? forward : pass_back)(job, pixel, out);
+}
+
+static int64_t no_scratch(const wick_conv_job *job)
+{
+    (void)job;
+    return 0;
+}
+
+const wick_conv_method wick_conv_plain = {"plain", no_scratch, run};

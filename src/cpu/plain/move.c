@@ -1,0 +1,112 @@
+/* The ops that only move or sum values, and the two that make and summarise test data. */
+#include "cpu/plain/plain.h"
+#include "tensor/half.h"
+
+#include <string.h>
+
+/* Transposes each of `count` matrices. */
+static void transpose(wick_device *device, const wick_call *call, int64_t count, int64_t rows,
+                      int64_t columns)
+{
+    const float *from = call->in[0].data;
+    float *to = call->out[0].data;
+    WICK_PARALLEL_FOR(device, count * rows * columns)
+    for (int64_t n = 0; n < count; n++)
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t column = 0; column < columns; column++)
+                to[(n * columns + column) * rows + row] = from[(n * rows + row) * columns + column];
+}
+
+static wick_status flatten(wick_device *device, const wick_call *call)
+{
+    const wick_shape x = call->in[0].shape;
+    transpose(device, call, x.n, x.h * x.w, x.c);
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(flatten);
+
+static wick_status flatten_backward(wick_device *device, const wick_call *call)
+{
+    const wick_shape x = call->out[0].shape;
+    transpose(device, call, x.n, x.c, x.h * x.w);
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(flatten_backward);
+
+static wick_status concat(wick_device *device, const wick_call *call)
+{
+    const wick_shape y = call->out[0].shape;
+    WICK_PARALLEL_FOR(device, wick_shape_count(y))
+    for (int64_t row = 0; row < wick_shape_rows(y); row++) {
+        float *to = (float *)call->out[0].data + row * y.c;
+        for (int i = 0; i < call->in_count; i++) {
+            const int64_t channels = call->in[i].shape.c;
+            memcpy(to, (float *)call->in[i].data + row * channels, (size_t)channels * sizeof *to);
+            to += channels;
+        }
+    }
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(concat);
+
+static wick_status slice(wick_device *device, const wick_call *call)
+{
+    const float *x = (const float *)call->in[0].data + call->attributes->offset;
+    const wick_shape y = call->out[0].shape;
+    WICK_PARALLEL_FOR(device, wick_shape_count(y))
+    for (int64_t row = 0; row < wick_shape_rows(y); row++)
+        memcpy((float *)call->out[0].data + row * y.c, x + row * call->in[0].shape.c,
+               (size_t)y.c * sizeof *x);
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(slice);
+
+void wick_plain_sum_channels(const wick_buffer *values, const wick_buffer *sums)
+{
+    const wick_shape shape = values->shape;
+    for (int64_t c = 0; c < shape.c; c++) {
+        double sum = 0;
+        for (int64_t row = 0; row < wick_shape_rows(shape); row++)
+            sum += ((const float *)values->data)[row * shape.c + c];
+        ((float *)sums->data)[c] = (float)sum;
+    }
+}
+
+static wick_status bias_gradient(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    wick_plain_sum_channels(&call->in[0], &call->out[0]);
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(bias_gradient);
+
+static wick_status fill(wick_device *device, const wick_call *call)
+{
+    const wick_fill *rule = call->attributes->details;
+    const wick_buffer *out = &call->out[0];
+    const int64_t count = wick_shape_count(out->shape);
+    WICK_PARALLEL_FOR(device, count)
+    for (int64_t i = 0; i < count; i++) {
+        const float value = wick_fill_value(*rule, call->attributes->purpose, (uint64_t)i);
+        if (out->type == WICK_FLOAT32)
+            ((float *)out->data)[i] = value;
+        else
+            ((uint16_t *)out->data)[i] =
+                out->type == WICK_FLOAT16 ? wick_to_float16(value) : wick_to_bfloat16(value);
+    }
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(fill);
+
+static wick_status sketch(wick_device *device, const wick_call *call)
+{
+    (void)device;
+    const float *x = call->in[0].data;
+    double sums[WICK_SKETCH_LENGTH] = {0};
+    for (int64_t i = 0; i < wick_shape_count(call->in[0].shape); i++)
+        sums[i % WICK_SKETCH_LENGTH] += x[i] * wick_sketch_sign(i);
+    for (int i = 0; i < WICK_SKETCH_LENGTH; i++)
+        ((float *)call->out[0].data)[i] = (float)sums[i];
+    return WICK_OK;
+}
+WICK_CPU_KERNEL(sketch);

@@ -1,0 +1,59 @@
+/* What several plain kernels share. */
+#ifndef WICK_CPU_PLAIN_PLAIN_H
+#define WICK_CPU_PLAIN_PLAIN_H
+
+#include "cpu/cpu.h"
+
+/* bias_gradient, which some ops also give as a second output. */
+void wick_plain_sum_channels(const wick_buffer *values, const wick_buffer *sums);
+
+/* Writes channel c of all the outputs of batchnorm_statistics. */
+void wick_plain_store_statistics(const wick_call *call, int64_t c, double mean, double variance);
+
+/* The rows and columns that a pool's window covers, ends excluded. */
+typedef struct {
+    int64_t top, bottom, left, right;
+} wick_box;
+
+/* Where the window of y's pixel (h, w) lies on x, padding and beyond included. */
+static inline wick_box wick_pool_window(const wick_window *window, int64_t h, int64_t w)
+{
+    const int64_t top = h * window->stride.height - window->pad.height;
+    const int64_t left = w * window->stride.width - window->pad.width;
+    return (wick_box){top, top + window->kernel.height, left, left + window->kernel.width};
+}
+
+static inline wick_box wick_box_clip(wick_box box, wick_shape shape)
+{
+    return (wick_box){wick_max(box.top, 0), wick_min(box.bottom, shape.h), wick_max(box.left, 0),
+                      wick_min(box.right, shape.w)};
+}
+
+/* The pixels of y whose windows cover x's pixel (h, w). */
+static inline wick_box wick_pool_readers(const wick_window *window, wick_shape y, int64_t h,
+                                         int64_t w)
+{
+    const int64_t row = h + window->pad.height;
+    const int64_t column = w + window->pad.width;
+    const wick_pair stride = window->stride;
+    return wick_box_clip((wick_box){(row - window->kernel.height + stride.height) / stride.height,
+                                    row / stride.height + 1,
+                                    (column - window->kernel.width + stride.width) / stride.width,
+                                    column / stride.width + 1},
+                         y);
+}
+
+/* Which cell of the window `box` is x's pixel (h, w). */
+static inline int64_t wick_box_cell(wick_box box, int64_t h, int64_t w)
+{
+    return (h - box.top) * (box.right - box.left) + w - box.left;
+}
+
+/* Max pooling of value(call, i) for each element i of the first input, into all the outputs. */
+typedef float wick_plain_value(const wick_call *call, int64_t index);
+void wick_plain_maxpool(const wick_call *call, wick_plain_value *value);
+/* Element `index` of the gradient of a max pool's input, whose shape is `x`. */
+float wick_plain_unpool(const wick_window *window, wick_shape x, const wick_buffer *dy,
+                        const wick_buffer *winners, int64_t index);
+
+#endif
