@@ -11,7 +11,7 @@ void wick_set_error(const char *format, ...) WICK_PRINTF(1);
 
 /* return wick_fail(WICK_BAD_INPUT, "no such file: %s", path);
  * A macro, so that compilers and analysers see which status comes back. */
-#define wick_fail(status, ...) (wick_set_error(__VA_ARGS__), (status))
+#define wick_fail(status, ...) (wick_set_error(__VA_ARGS__), (wick_status)(status))
 #define wick_fail_allocation() wick_fail(WICK_NO_MEMORY, "the host is out of memory")
 
 #define WICK_TRY(call)                                                                             \
