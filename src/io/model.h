@@ -39,6 +39,7 @@ typedef struct {
 
 /* Takes a path, or the name of a shipped model. */
 wick_status wick_model_load(const char *path_or_name, wick_model **model);
+wick_status wick_model_shipped(const char *name, wick_model **model);
 wick_status wick_model_parse(const char *source, const char *text, wick_model **model);
 void wick_model_free(wick_model *model);
 

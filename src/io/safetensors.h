@@ -14,6 +14,7 @@ typedef enum {
     WICK_STORED_I64,
     WICK_STORED_I32,
     WICK_STORED_U8,
+    WICK_STORED_TYPE_COUNT,
 } wick_stored_type;
 
 enum { WICK_MAX_RANK = 8, WICK_MAX_HEADER_BYTES = 32 << 20 };
@@ -29,12 +30,16 @@ typedef struct {
 /* A tensor with no data yet, and the sizes that PyTorch gives that shape. */
 wick_stored_tensor wick_stored_like(const char *name, wick_stored_type type, wick_shape shape);
 int64_t wick_stored_count(const wick_stored_tensor *tensor);
+int64_t wick_stored_bytes(const wick_stored_tensor *tensor);
 bool wick_stored_same_shape(const wick_stored_tensor *a, const wick_stored_tensor *b);
 /* "64x3x7x7" */
 wick_text wick_stored_shape(const wick_stored_tensor *tensor);
 /* "F32" */
 const char *wick_stored_type_name(wick_stored_type type);
+int64_t wick_stored_type_bytes(wick_stored_type type);
 bool wick_stored_is_real(const wick_stored_tensor *tensor);
+/* Whether every value is finite as a float. */
+bool wick_stored_is_finite(const wick_stored_tensor *tensor);
 /* Converts all values, of any type. */
 void wick_stored_floats(const wick_stored_tensor *tensor, float *values);
 /* One value of an I64, I32 or U8 tensor. */
@@ -56,13 +61,13 @@ wick_status wick_safetensors_open(const char *path, wick_safetensors *file);
 void wick_safetensors_close(wick_safetensors *file);
 /* For an opened file. NULL if there is none. */
 const wick_stored_tensor *wick_safetensors_find(const wick_safetensors *file, const char *name);
-/* The same, but a missing tensor is WICK_BAD_INPUT, with the nearest name that the file has. */
+/* The same, but a missing tensor is WICK_BAD_INPUT, with names that the file does have. */
 wick_status wick_safetensors_require(const wick_safetensors *file, const char *name,
                                      const wick_stored_tensor **tensor);
 /* NULL if there is none. */
 const char *wick_safetensors_metadata(const wick_safetensors *file, const char *key);
 
-/* These copy the texts, but not a tensor's data. */
+/* These copy the texts, but not a tensor's data. Bytes that are not UTF-8 are saved as "?". */
 wick_status wick_safetensors_add(wick_safetensors *file, wick_stored_tensor tensor);
 wick_status wick_safetensors_annotate(wick_safetensors *file, const char *key, const char *value);
 

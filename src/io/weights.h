@@ -22,6 +22,8 @@ typedef struct {
 
 /* Reads the metadata. A file that Wick did not write has none, which is WICK_BAD_INPUT. */
 wick_status wick_weights_info_read(const wick_safetensors *file, wick_weights_info *info);
+/* Adds it to a file that is to be saved. */
+wick_status wick_weights_info_write(const wick_weights_info *info, wick_safetensors *file);
 /* Only for what wick_weights_info_read gave. Accepts a zeroed one. */
 void wick_weights_info_free(wick_weights_info *info);
 
@@ -39,5 +41,8 @@ wick_status wick_weights_check(const wick_graph *graph, const wick_safetensors *
  * WICK_NOT_FINITE and any older file stays. */
 wick_status wick_weights_save(wick_runtime *runtime, const wick_graph *graph,
                               const wick_weights_info *info, int64_t batches, const char *path);
+/* What that saves with: it supplies each F32 tensor from the runtime's variable of the same name.
+ */
+wick_status wick_weights_source(void *runtime, const wick_stored_tensor *tensor, wick_file *output);
 
 #endif

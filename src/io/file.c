@@ -1,0 +1,129 @@
+#include "io/file.h"
+
+#include "tensor/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* Grows the buffer as it goes, since a pipe does not know its length. */
+static wick_status read_stream(FILE *stream, const char *path, size_t limit, char **contents,
+                               size_t *size)
+{
+    for (size_t room = 1 << 16;; room *= 2) {
+        room = room > limit ? limit + 1 : room;
+        char *larger = realloc(*contents, room + 1);
+        if (!larger)
+            return wick_fail_allocation();
+        *contents = larger;
+        *size += fread(larger + *size, 1, room - *size, stream);
+        larger[*size] = '\0';
+        if (ferror(stream))
+            return wick_fail(WICK_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+        if (*size > limit)
+            return wick_fail(WICK_BAD_INPUT, "%s is larger than the limit of %s", path,
+                             wick_text_bytes((int64_t)limit).text);
+        if (*size < room)
+            return WICK_OK;
+    }
+}
+
+wick_status wick_file_read(const char *path, size_t limit, char **contents, size_t *size)
+{
+    *contents = NULL;
+    *size = 0;
+    FILE *stream = fopen(path, "rbe");
+    if (!stream)
+        return wick_fail(WICK_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+    const wick_status status = read_stream(stream, path, limit, contents, size);
+    fclose(stream);
+    if (status != WICK_OK) {
+        free(*contents);
+        *contents = NULL;
+    }
+    return status;
+}
+
+static wick_status write_failure(wick_status status, const char *path)
+{
+    return wick_fail(status, "cannot write %s: %s", path, strerror(errno));
+}
+
+/* Not mkstemp, whose files only their owner can read. */
+static wick_status open_temporary(wick_file *file)
+{
+    for (int attempt = 0; !file->stream; attempt++) {
+        free(file->temporary);
+        if (asprintf(&file->temporary, "%s.%d-%d.partial", file->path, getpid(), attempt) < 0) {
+            file->temporary = NULL;
+            return wick_fail_allocation();
+        }
+        file->stream = fopen(file->temporary, "wbxe");
+        if (!file->stream && errno != EEXIST)
+            return write_failure(errno == ENOSPC ? WICK_FAILED : WICK_BAD_INPUT, file->path);
+    }
+    return WICK_OK;
+}
+
+wick_status wick_file_begin(const char *path, wick_file *file)
+{
+    *file = (wick_file){0};
+    /* Renaming would replace a device or a pipe, rather than write to it. */
+    struct stat old;
+    const bool exists = stat(path, &old) == 0;
+    if (!*path || (exists && !S_ISREG(old.st_mode)))
+        return wick_fail(WICK_BAD_INPUT, "cannot write \"%s\": it is not an ordinary file", path);
+    /* A link stays, and its target is replaced. */
+    file->path = exists ? realpath(path, NULL) : strdup(path);
+    const wick_status status = file->path ? open_temporary(file) : write_failure(WICK_FAILED, path);
+    return status == WICK_OK ? WICK_OK : wick_file_finish(file, status);
+}
+
+wick_status wick_file_append(wick_file *file, const void *bytes, size_t size)
+{
+    if (size > 0 && fwrite(bytes, 1, size, file->stream) != size)
+        return write_failure(WICK_FAILED, file->path);
+    file->size += (int64_t)size;
+    return WICK_OK;
+}
+
+/* Makes a new name outlast a power cut. Some file systems cannot, and the file is whole anyway. */
+static void sync_folder(const char *folder)
+{
+    const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor >= 0) {
+        fsync(descriptor);
+        close(descriptor);
+    }
+}
+
+wick_status wick_file_finish(wick_file *file, wick_status status)
+{
+    if (file->stream) {
+        if (status == WICK_OK && (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0))
+            status = write_failure(WICK_FAILED, file->path);
+        if (fclose(file->stream) != 0 && status == WICK_OK)
+            status = write_failure(WICK_FAILED, file->path);
+        if (status == WICK_OK && rename(file->temporary, file->path) != 0)
+            status = write_failure(WICK_FAILED, file->path);
+        if (status == WICK_OK)
+            sync_folder(dirname(file->temporary));
+        else
+            unlink(file->temporary);
+    }
+    free(file->path);
+    free(file->temporary);
+    *file = (wick_file){0};
+    return status;
+}
+
+wick_status wick_file_write(const char *path, const void *bytes, size_t size)
+{
+    wick_file file;
+    WICK_TRY(wick_file_begin(path, &file));
+    return wick_file_finish(&file, wick_file_append(&file, bytes, size));
+}

@@ -1,0 +1,227 @@
+/* Finds and owns a model, and appends its layers to a graph. */
+#include "io/embedded.h"
+#include "io/file.h"
+#include "io/model_syntax.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#define FOLDER "models/"
+#define EXTENSION ".wick"
+
+struct wick_model_memory {
+    struct wick_model_memory *next;
+    max_align_t contents[];
+};
+
+void *wick_model_allocate(wick_model *model, const void *contents, size_t bytes)
+{
+    struct wick_model_memory *memory = calloc(1, sizeof *memory + bytes);
+    if (!memory)
+        return NULL;
+    memory->next = model->memory;
+    model->memory = memory;
+    return contents ? memcpy(memory->contents, contents, bytes) : memory->contents;
+}
+
+char *wick_model_copy(wick_model *model, const char *text)
+{
+    return wick_model_allocate(model, text, strlen(text) + 1);
+}
+
+void wick_model_free(wick_model *model)
+{
+    while (model && model->memory) {
+        struct wick_model_memory *first = model->memory;
+        model->memory = first->next;
+        free(first);
+    }
+    free(model);
+}
+
+void wick_model_locate_error(const wick_model *model, int line, int used_at)
+{
+    wick_set_error("%s:%d: %s%s", model->source, line, wick_last_error(),
+                   used_at ? wick_text_format(" (in the block used on line %d)", used_at).text
+                           : "");
+}
+
+/* "vgg11" for "models/vgg11.wick". */
+static wick_text short_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    wick_text name = wick_text_format("%s", slash ? slash + 1 : path);
+    char *dot = strrchr(name.text, '.');
+    if (dot && strcasecmp(dot, EXTENSION) == 0)
+        *dot = '\0';
+    return name;
+}
+
+static wick_status fill(wick_model *model, const char *source, const char *text)
+{
+    model->source = wick_model_copy(model, source);
+    model->name = wick_model_copy(model, short_name(source).text);
+    model->text = wick_model_copy(model, text);
+    if (!model->source || !model->name || !model->text)
+        return wick_fail_allocation();
+    model->recipe = wick_recipe_default();
+    wick_script script;
+    WICK_TRY(wick_script_parse(model, &script));
+    return wick_script_expand(&script, model);
+}
+
+wick_status wick_model_parse(const char *source, const char *text, wick_model **model)
+{
+    *model = calloc(1, sizeof **model);
+    const wick_status status = *model ? fill(*model, source, text) : wick_fail_allocation();
+    if (status != WICK_OK) {
+        wick_model_free(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+wick_text wick_shipped_model(int index)
+{
+    for (const wick_embedded_file *file = wick_embedded_files; file->path; file++)
+        if (strncmp(file->path, FOLDER, strlen(FOLDER)) == 0 && index-- == 0)
+            return short_name(file->path);
+    return (wick_text){""};
+}
+
+wick_status wick_model_shipped(const char *name, wick_model **model)
+{
+    /* torchvision writes vgg16_bn. */
+    wick_text wanted = wick_text_format("%s", name);
+    for (char *mark = strchr(wanted.text, '_'); mark; mark = strchr(mark, '_'))
+        *mark = '-';
+    wick_text names[64];
+    const char *list[WICK_LENGTH(names)];
+    int count = 0;
+    for (; count < WICK_LENGTH(names) && *(names[count] = wick_shipped_model(count)).text;
+         count++) {
+        list[count] = names[count].text;
+        const wick_text path = wick_text_format(FOLDER "%s" EXTENSION, list[count]);
+        const wick_embedded_file *file = wick_embedded_find(path.text);
+        if (file && strcasecmp(wanted.text, list[count]) == 0)
+            return wick_model_parse(file->path, file->bytes, model);
+    }
+    *model = NULL;
+    return wick_fail(WICK_BAD_INPUT, "no shipped model is named \"%s\"%s", name,
+                     wick_text_suggest(short_name(name).text, list, count).text);
+}
+
+wick_status wick_model_load(const char *path_or_name, wick_model **model)
+{
+    *model = NULL;
+    /* A folder that shares a model's name is likely a run's, and must not hide the model. */
+    struct stat found;
+    const bool is_file = stat(path_or_name, &found) == 0 && !S_ISDIR(found.st_mode);
+    if (!is_file && !strpbrk(path_or_name, "/."))
+        return wick_model_shipped(path_or_name, model);
+    char *text = NULL;
+    size_t size = 0;
+    WICK_TRY(wick_file_read(path_or_name, WICK_MAX_MODEL_BYTES, &text, &size));
+    const wick_status status =
+        strlen(text) == size
+            ? wick_model_parse(path_or_name, text, model)
+            : wick_fail(WICK_BAD_INPUT,
+                        "%s:1: a model file is UTF-8 text, but this is binary or UTF-16",
+                        path_or_name);
+    free(text);
+    return status;
+}
+
+/* The value of "classes" or "64*4", as text. Any other comes back as it is, for the layer to judge.
+ */
+static wick_text evaluate(const wick_model *model, const char *value)
+{
+    wick_text factors = wick_text_format("%s", value);
+    int64_t product = 1;
+    for (char *rest = factors.text; rest;) {
+        const char *word = strsep(&rest, "*");
+        int64_t factor = model->classes;
+        if ((strcasecmp(word, "classes") != 0 && !wick_parse_integer(word, &factor)) ||
+            __builtin_mul_overflow(product, factor, &product))
+            return wick_text_format("%s", value);
+    }
+    return wick_text_format("%" PRId64, product);
+}
+
+static wick_text describe(const wick_model *model, const wick_model_layer *layer)
+{
+    wick_text words = wick_text_format("%s", layer->description);
+    char *rest = words.text;
+    wick_text description = wick_text_format("%s", strsep(&rest, " "));
+    while (rest) {
+        char *value = strsep(&rest, " ");
+        const char *key = strsep(&value, "=");
+        wick_text_append(&description, " %s=%s", key, evaluate(model, value ? value : "").text);
+    }
+    return description;
+}
+
+static void check_logits(const wick_model *model, wick_graph *graph, const wick_tensor *logits)
+{
+    const char *name = model->layers[model->layer_count - 1].name;
+    const wick_shape shape = logits->buffer.shape;
+    if (shape.rank != 2)
+        wick_graph_fail(graph,
+                        "the last layer must give the logits, but %s gives %" PRId64 "x%" PRId64
+                        "x%" PRId64 " images; end with flatten, then linear out=classes",
+                        name, shape.c, shape.h, shape.w);
+    else if (shape.c != model->classes)
+        wick_graph_fail(graph,
+                        "the last layer must give one logit for each of the %" PRId64
+                        " classes, but %s gives %" PRId64 "; write out=classes",
+                        model->classes, name, shape.c);
+}
+
+wick_status wick_model_build(const wick_model *model, wick_graph *graph, wick_tensor *input,
+                             wick_tensor **logits)
+{
+    *logits = NULL;
+    WICK_TRY(wick_graph_status(graph));
+    graph->init = model->recipe.init;
+    wick_tensor **outputs =
+        wick_graph_allocate(graph, NULL, (size_t)model->layer_count * sizeof(wick_tensor *));
+    if (!outputs)
+        return wick_graph_status(graph);
+    outputs[0] = input;
+    for (int i = 1; i < model->layer_count; i++) {
+        const wick_model_layer *layer = &model->layers[i];
+        wick_tensor *inputs[WICK_MAX_LINE / 2]; /* each takes a letter and a comma at least */
+        for (int k = 0; k < layer->input_count; k++)
+            inputs[k] = outputs[layer->inputs[k]];
+        outputs[i] =
+            wick_join(graph, layer->name, describe(model, layer).text, inputs, layer->input_count);
+        if (outputs[i] && i + 1 == model->layer_count)
+            check_logits(model, graph, outputs[i]);
+        if (wick_graph_status(graph) != WICK_OK) {
+            wick_model_locate_error(model, layer->line, layer->used_at);
+            snprintf(graph->error, sizeof graph->error, "%s", wick_last_error());
+            return graph->status;
+        }
+    }
+    *logits = outputs[model->layer_count - 1];
+    return WICK_OK;
+}
+
+wick_status wick_model_check(const wick_model *model, int64_t *parameters)
+{
+    wick_graph *graph = wick_graph_new(WICK_FP32, WICK_INFERENCE);
+    wick_tensor *input = wick_images(graph, 1, model->channels, model->height, model->width);
+    wick_tensor *logits = NULL;
+    const wick_status status = wick_model_build(model, graph, input, &logits);
+    int64_t count = 0;
+    for (int i = 0; status == WICK_OK && i < graph->tensor_count; i++)
+        if (graph->tensors[i]->role == WICK_WEIGHT)
+            count += wick_tensor_count(graph->tensors[i]);
+    if (parameters)
+        *parameters = count;
+    wick_graph_free(graph);
+    return status;
+}

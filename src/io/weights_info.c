@@ -1,0 +1,164 @@
+/* The metadata of a weights file: the model, its class names, and how images are prepared. */
+#include "io/weights.h"
+
+#include "layers/layer.h"
+
+#include <cJSON.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define FORMAT_VERSION "1"
+
+/* Safetensors metadata is all text, so lists and objects are kept as JSON within it. Frees `json`.
+ */
+static wick_status annotate_json(wick_safetensors *file, const char *key, cJSON *json)
+{
+    char *text = json ? cJSON_PrintUnformatted(json) : NULL;
+    const wick_status status =
+        text ? wick_safetensors_annotate(file, key, text) : wick_fail_allocation();
+    cJSON_free(text);
+    cJSON_Delete(json);
+    return status;
+}
+
+static bool add_floats(cJSON *object, const char *key, const float *values, int64_t count)
+{
+    cJSON *list = cJSON_CreateFloatArray(values, (int)count);
+    if (cJSON_AddItemToObjectCS(object, key, list))
+        return true;
+    cJSON_Delete(list);
+    return false;
+}
+
+static cJSON *describe_preprocessing(const wick_weights_info *info)
+{
+    const wick_model *model = info->model;
+    cJSON *json = cJSON_CreateObject();
+    if (cJSON_AddNumberToObject(json, "height", (double)model->height) &&
+        cJSON_AddNumberToObject(json, "width", (double)model->width) &&
+        add_floats(json, "mean", info->standardization.mean, model->channels) &&
+        add_floats(json, "std", info->standardization.deviation, model->channels))
+        return json;
+    cJSON_Delete(json);
+    return NULL;
+}
+
+wick_status wick_weights_info_write(const wick_weights_info *info, wick_safetensors *file)
+{
+    const wick_model *model = info->model;
+    if (model->channels > WICK_MAX_IMAGE_CHANNELS)
+        return wick_fail(WICK_BAD_INPUT, "images have at most %d channels",
+                         WICK_MAX_IMAGE_CHANNELS);
+    /* Hugging Face's loaders look for this. */
+    WICK_TRY(wick_safetensors_annotate(file, "format", "pt"));
+    WICK_TRY(wick_safetensors_annotate(file, "wick_version", FORMAT_VERSION));
+    WICK_TRY(wick_safetensors_annotate(file, "name", model->name));
+    WICK_TRY(wick_safetensors_annotate(file, "model", model->text));
+    WICK_TRY(annotate_json(
+        file, "classes",
+        cJSON_CreateStringArray((const char *const *)info->class_names, (int)model->classes)));
+    return annotate_json(file, "preprocessing", describe_preprocessing(info));
+}
+
+static wick_status damaged(const wick_safetensors *file, const char *key)
+{
+    return wick_fail(WICK_BAD_INPUT, "%s: the metadata \"%s\" is missing or damaged", file->path,
+                     key);
+}
+
+static wick_status read_model(const wick_safetensors *file, wick_weights_info *info)
+{
+    const char *name = wick_safetensors_metadata(file, "name");
+    const char *text = wick_safetensors_metadata(file, "model");
+    if (!text || strlen(text) > WICK_MAX_MODEL_BYTES)
+        return damaged(file, "model");
+    const wick_status status = wick_model_parse(name ? name : "model", text, &info->model);
+    return status == WICK_OK ? WICK_OK : wick_fail(status, "%s: %s", file->path, wick_last_error());
+}
+
+static wick_status read_classes(const wick_safetensors *file, const cJSON *list,
+                                wick_weights_info *info)
+{
+    const int count = cJSON_IsArray(list) ? cJSON_GetArraySize(list) : 0;
+    if (count < 1 || count > WICK_MAX_CHANNELS)
+        return damaged(file, "classes");
+    info->model->classes = count;
+    info->class_names = calloc((size_t)count, sizeof *info->class_names);
+    if (!info->class_names)
+        return wick_fail_allocation();
+    char **name = info->class_names;
+    for (const cJSON *item = list->child; item; item = item->next, name++) {
+        if (!cJSON_IsString(item))
+            return damaged(file, "classes");
+        *name = strdup(item->valuestring);
+        if (!*name)
+            return wick_fail_allocation();
+    }
+    return WICK_OK;
+}
+
+static bool read_side(const cJSON *json, const char *key, int64_t *side)
+{
+    const double value = cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(json, key));
+    const bool valid = value >= 1 && value <= WICK_MAX_SIDE && value == floor(value);
+    *side = valid ? (int64_t)value : 0;
+    return valid;
+}
+
+/* Returns how many there are, or 0 unless all are finite and above `bound`. */
+static int read_floats(const cJSON *json, const char *key, float bound, float *values)
+{
+    const cJSON *list = cJSON_GetObjectItemCaseSensitive(json, key);
+    int count = 0;
+    for (const cJSON *item = cJSON_IsArray(list) ? list->child : NULL; item; item = item->next) {
+        const float value = (float)cJSON_GetNumberValue(item);
+        if (count == WICK_MAX_IMAGE_CHANNELS || !isfinite(value) || value <= bound)
+            return 0;
+        values[count++] = value;
+    }
+    return count;
+}
+
+static bool read_preprocessing(const cJSON *json, wick_weights_info *info)
+{
+    wick_model *model = info->model;
+    model->channels = read_floats(json, "mean", -INFINITY, info->standardization.mean);
+    return model->channels > 0 &&
+           model->channels == read_floats(json, "std", 0, info->standardization.deviation) &&
+           read_side(json, "height", &model->height) && read_side(json, "width", &model->width);
+}
+
+wick_status wick_weights_info_read(const wick_safetensors *file, wick_weights_info *info)
+{
+    *info = (wick_weights_info){0};
+    const char *version = wick_safetensors_metadata(file, "wick_version");
+    if (!version)
+        return wick_fail(WICK_BAD_INPUT,
+                         "%s does not say which model it is for, since wick train did not write "
+                         "it; name the model, and give this file as --weights",
+                         file->path);
+    if (strcmp(version, FORMAT_VERSION) != 0)
+        return wick_fail(WICK_BAD_INPUT,
+                         "%s has format version %s, and this Wick reads version " FORMAT_VERSION,
+                         file->path, version);
+    WICK_TRY(read_model(file, info));
+    cJSON *classes = cJSON_Parse(wick_safetensors_metadata(file, "classes"));
+    cJSON *preprocessing = cJSON_Parse(wick_safetensors_metadata(file, "preprocessing"));
+    wick_status status = read_classes(file, classes, info);
+    if (status == WICK_OK && !read_preprocessing(preprocessing, info))
+        status = damaged(file, "preprocessing");
+    cJSON_Delete(classes);
+    cJSON_Delete(preprocessing);
+    if (status != WICK_OK)
+        wick_weights_info_free(info);
+    return status;
+}
+
+void wick_weights_info_free(wick_weights_info *info)
+{
+    for (int64_t i = 0; info->class_names && i < info->model->classes; i++)
+        free(info->class_names[i]);
+    free(info->class_names);
+    wick_model_free(info->model);
+    *info = (wick_weights_info){0};
+}
