@@ -48,6 +48,7 @@ void wick_backward(wick_graph *graph, wick_tensor *loss)
         return;
     }
     graph->phase = WICK_PHASE_BACKWARD;
+    graph->loss_is_scaled = true;
     wick_backward_from(graph, loss, wick_graph_apply(graph, &wick_op_loss_scale, NULL, NULL, 0));
 }
 

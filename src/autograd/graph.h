@@ -38,12 +38,13 @@ typedef enum {
 } wick_role;
 
 struct wick_tensor {
-    wick_buffer buffer; /* `data` is set only while a program is being bound to memory */
+    wick_buffer buffer; /* `data` is set once its program is bound to memory */
     int id;             /* its place in the graph's list */
     const char *name;   /* its own, or that of the layer that computes it */
     wick_role role;
     wick_node *producer;
-    bool kept;    /* readable after the step */
+    struct wick_reader *readers; /* known once rewriting starts */
+    bool kept;                   /* readable after the step */
     bool one_use; /* an input that is written before every run, so its memory may be reused */
     bool needs_gradient; /* weights start with it set; clear it to freeze one */
     wick_tensor *gradient;
@@ -90,6 +91,7 @@ struct wick_graph {
 
     const char *layer; /* given to new nodes, as is the phase */
     wick_phase phase;
+    bool loss_is_scaled; /* the gradients carry the step's loss scale */
 
     wick_status status; /* the first failure; after it, building does nothing */
     char error[512];

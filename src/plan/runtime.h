@@ -13,6 +13,7 @@ typedef struct {
     wick_buffer values; /* fp32 for every weight and buffer */
     wick_buffer copy;   /* a weight in 16 bits, which kernels read; data is NULL if there is none */
     void *allocation;   /* set on the first of those that were allocated together */
+    int64_t allocation_bytes;
 } wick_variable;
 
 struct wick_runtime {
@@ -24,6 +25,7 @@ struct wick_runtime {
     int64_t allocated_bytes; /* everything, the arena included; never above the limit */
     int64_t allocation_count;
     wick_step_state *state; /* on the device */
+    float *sketch;          /* on the device: where the tuner sums up a result */
     wick_variable *variables;
     int variable_count;
 
@@ -50,6 +52,8 @@ void wick_runtime_release(wick_runtime *runtime, void *data, int64_t bytes);
 int64_t wick_runtime_arena_room(const wick_runtime *runtime);
 /* Makes the arena exactly this large. Its contents are lost if that is a change. */
 wick_status wick_runtime_resize_arena(wick_runtime *runtime, int64_t bytes);
+/* Makes it at least this large, for a use that overwrites what a program left in it. */
+wick_status wick_runtime_borrow_arena(wick_runtime *runtime, int64_t bytes);
 
 wick_status wick_runtime_read_state(wick_runtime *runtime, wick_step_state *state);
 wick_status wick_runtime_write_state(wick_runtime *runtime, const wick_step_state *state);
@@ -65,6 +69,7 @@ int64_t wick_variables_missing_bytes(const wick_runtime *runtime, const wick_gra
 /* Allocates and initialises those, and points the graph's state at the device. Compiling does this;
  * call it directly to load weights first. */
 wick_status wick_variables_create(wick_runtime *runtime, wick_graph *graph);
+/* Frees them all. No program may be alive. */
 void wick_variables_free(wick_runtime *runtime);
 
 #endif

@@ -15,11 +15,25 @@ typedef struct {
 } wick_findings;
 
 /* The status of an algorithm whose scratch did not fit while tuning. It is tried when it does. */
-#define WICK_UNTRIED "not timed: its scratch is over the limit"
+#define WICK_UNTRIED "not timed: it does not fit in memory"
 
 static inline bool wick_algorithm_ok(const wick_conv_algorithm *algorithm)
 {
     return strcmp(algorithm->status, "ok") == 0;
+}
+
+static inline bool wick_algorithm_untried(const wick_conv_algorithm *algorithm)
+{
+    return strcmp(algorithm->status, WICK_UNTRIED) == 0;
+}
+
+/* Keeps as much of the first line as fits. */
+static inline void wick_algorithm_set_status(wick_conv_algorithm *algorithm, const char *status)
+{
+    const size_t length =
+        (size_t)wick_min((int64_t)strcspn(status, "\n"), sizeof algorithm->status - 1);
+    memcpy(algorithm->status, status, length);
+    algorithm->status[length] = '\0';
 }
 
 /* The best of these for that much scratch: the fastest or, if `by_order`, the first. NULL if none
@@ -34,8 +48,27 @@ wick_status wick_tuner_choose(wick_runtime *runtime, const wick_conv *conv,
                               const wick_conv_operands *weights, int64_t scratch_bytes,
                               wick_conv_algorithm *chosen);
 
+/* The time of the fastest algorithm timed so far, whatever its scratch; 0 if none was. */
+float wick_tuner_best_ms(const wick_runtime *runtime, const wick_conv *conv);
+
+/* Times every algorithm that the device has, lean ones too. */
+wick_status wick_tuner_survey(wick_runtime *runtime, const wick_conv *conv,
+                              wick_findings *findings);
+
 /* How many convolutions this runtime has timed, rather than remembered. */
 int wick_tuner_timed_count(const wick_runtime *runtime);
 void wick_tuner_free(struct wick_tuner *tuner);
+
+/* ---- Its parts ---- */
+
+/* Runs, checks and times the untried algorithms that fit in memory. `tried` says whether there were
+ * any. */
+wick_status wick_trial_run(wick_runtime *runtime, const wick_conv *conv,
+                           const wick_conv_operands *weights, wick_findings *findings, bool *tried);
+
+/* The cache on disk. It only ever saves time: a file that cannot be read, trusted or written is
+ * passed over. */
+bool wick_tune_cache_load(const char *key, wick_findings *findings);
+void wick_tune_cache_save(const char *key, const wick_findings *findings);
 
 #endif

@@ -16,9 +16,9 @@ void wick_set_error(const char *format, ...) WICK_PRINTF(1);
 
 #define WICK_TRY(call)                                                                             \
     do {                                                                                           \
-        const wick_status tried = (call);                                                          \
-        if (tried != WICK_OK)                                                                      \
-            return tried;                                                                          \
+        const wick_status wick_tried = (call);                                                     \
+        if (wick_tried != WICK_OK)                                                                 \
+            return wick_tried;                                                                     \
     } while (0)
 
 #endif

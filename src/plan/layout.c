@@ -1,0 +1,229 @@
+/* Memory layout: finds how long each tensor lives, then packs them all into one arena so that two
+ * share an address only if they never live at the same time. */
+#include "plan/layout.h"
+
+#include <stdlib.h>
+
+/* Where a tensor's latest value is, while walking through the tasks. */
+typedef struct {
+    int block;
+    int read_aside_until; /* one past the last task that may run beside a reader on the second queue
+                           */
+} whereabouts;
+
+static void open_block(wick_plan *plan, whereabouts *tensors, const wick_tensor *tensor, int first,
+                       int last)
+{
+    const bool lasts = tensor->kept || (tensor->role == WICK_INPUT && !tensor->one_use);
+    tensors[tensor->id].block = plan->block_count;
+    plan->blocks[plan->block_count++] =
+        (wick_block){.tensor = tensor,
+                     .first = first,
+                     .last = lasts ? plan->task_count : last,
+                     .bytes = wick_buffer_footprint(&tensor->buffer),
+                     .overwrites = -1};
+}
+
+static void find_lifetimes(const wick_graph *graph, wick_plan *plan, whereabouts *tensors)
+{
+    for (int i = 0; i < graph->tensor_count; i++)
+        if (graph->tensors[i]->role == WICK_INPUT)
+            open_block(plan, tensors, graph->tensors[i], 0, 0);
+    for (int t = 0; t < plan->task_count; t++) {
+        const wick_task *task = &plan->tasks[t];
+        WICK_FOR_INPUTS (input, task->node) {
+            if (!wick_tensor_in_arena(input))
+                continue;
+            whereabouts *where = &tensors[input->id];
+            wick_block *block = &plan->blocks[where->block];
+            block->last = (int)wick_max(block->last, task->finish);
+            if (task->aside)
+                where->read_aside_until = (int)wick_max(where->read_aside_until, task->finish + 1);
+        }
+        WICK_FOR_OUTPUTS (output, task->node)
+            if (wick_tensor_in_arena(output))
+                open_block(plan, tensors, output, t, task->finish);
+    }
+}
+
+bool wick_node_may_overwrite(const wick_node *node, const wick_tensor *input,
+                             const wick_tensor *output)
+{
+    WICK_FOR_INPUTS (other, node)
+        if (other == input &&
+            (other_slot >= WICK_INPUT_SLOTS || !(node->op->overwrites & WICK_SLOT(other_slot))))
+            return false;
+    return wick_tensor_in_arena(input) && input->buffer.type == output->buffer.type &&
+           wick_shape_equal(input->buffer.shape, output->buffer.shape);
+}
+
+/* An op that reads a tensor for the last time may write its result over it. */
+static void work_in_place(wick_plan *plan, whereabouts *tensors)
+{
+    int taken_at = -1; /* one output for each task */
+    for (int b = 0; b < plan->block_count; b++) {
+        wick_block *block = &plan->blocks[b];
+        const int t = block->first;
+        tensors[block->tensor->id].block = b;
+        if (block->tensor->role == WICK_INPUT || taken_at == t)
+            continue;
+        const wick_node *node = plan->tasks[t].node;
+        WICK_FOR_INPUTS (input, node) {
+            const whereabouts *where = &tensors[input->id];
+            if (wick_node_may_overwrite(node, input, block->tensor) &&
+                plan->blocks[where->block].last == t && where->read_aside_until <= t) {
+                block->overwrites = where->block;
+                taken_at = t;
+            }
+        }
+    }
+}
+
+/* A chain of blocks that overwrite each other is placed as one box: time along one side, and bytes
+ * along the other. */
+typedef struct {
+    int block, first, last;
+    int64_t bytes, offset;
+    double priority;
+} box;
+
+static int gather_boxes(const wick_plan *plan, box *boxes, int *box_of)
+{
+    int count = 0;
+    for (int b = 0; b < plan->block_count; b++) {
+        const wick_block *block = &plan->blocks[b];
+        box_of[b] = block->overwrites < 0 ? count++ : box_of[block->overwrites];
+        if (block->overwrites < 0)
+            boxes[box_of[b]] = (box){.block = b, .first = block->first, .bytes = block->bytes};
+        boxes[box_of[b]].last = block->last;
+    }
+    return count;
+}
+
+static void find_peak(wick_plan *plan, const box *boxes, int count, int64_t *change)
+{
+    for (int i = 0; i < count; i++) {
+        change[boxes[i].first] += boxes[i].bytes;
+        change[boxes[i].last + 1] -= boxes[i].bytes;
+    }
+    int64_t live = 0;
+    for (int t = 0; t < wick_max(plan->task_count, 1); t++) {
+        live += change[t];
+        if (live > plan->peak_bytes) {
+            plan->peak_bytes = live;
+            plan->peak_task = t;
+        }
+    }
+}
+
+static int by_priority(const void *a, const void *b)
+{
+    const box *first = a;
+    const box *second = b;
+    if (first->priority != second->priority)
+        return first->priority > second->priority ? -1 : 1;
+    if (first->last != second->last)
+        return second->last - first->last;
+    return first->block - second->block;
+}
+
+/* Drops each box, in turn, to the lowest address where it meets none before it. `placed` is kept in
+ * order of address. Returns the arena's size. */
+static int64_t pack(box *boxes, int count, const box **placed)
+{
+    int64_t top = 0;
+    for (int i = 0; i < count; i++) {
+        box *next = &boxes[i];
+        next->offset = 0;
+        for (int j = 0; j < i && placed[j]->offset < next->offset + next->bytes; j++)
+            if (placed[j]->first <= next->last && next->first <= placed[j]->last)
+                next->offset = wick_max(next->offset, placed[j]->offset + placed[j]->bytes);
+        int place = i;
+        for (; place > 0 && placed[place - 1]->offset > next->offset; place--)
+            placed[place] = placed[place - 1];
+        placed[place] = next;
+        top = wick_max(top, next->offset + next->bytes);
+    }
+    return top;
+}
+
+/* Largest first is nearly always best. Where it leaves holes, the boxes that stuck out above the
+ * peak move up the queue, and all are packed again. */
+static void place_boxes(wick_plan *plan, box *boxes, int count, const box **placed)
+{
+    const int rounds = count > 4096 ? 2 : 24;
+    for (int i = 0; i < count; i++)
+        boxes[i].priority = (double)boxes[i].bytes;
+    plan->arena_bytes = INT64_MAX;
+    for (int round = 0; round < rounds; round++) {
+        qsort(boxes, (size_t)count, sizeof *boxes, by_priority);
+        const int64_t top = pack(boxes, count, placed);
+        for (int i = 0; i < count; i++) {
+            if (top < plan->arena_bytes)
+                plan->blocks[boxes[i].block].offset = boxes[i].offset;
+            if (boxes[i].offset + boxes[i].bytes > plan->peak_bytes)
+                boxes[i].priority *= 1.5;
+        }
+        plan->arena_bytes = wick_min(plan->arena_bytes, top);
+        if (top - plan->peak_bytes <= plan->peak_bytes / 512)
+            break;
+    }
+    for (int b = 0; b < plan->block_count; b++)
+        if (plan->blocks[b].overwrites >= 0)
+            plan->blocks[b].offset = plan->blocks[plan->blocks[b].overwrites].offset;
+}
+
+/* What a framework without a planner does: each tensor has memory of its own, all the time. */
+static void place_apart(wick_plan *plan)
+{
+    for (int b = 0; b < plan->block_count; b++) {
+        wick_block *block = &plan->blocks[b];
+        block->first = 0;
+        block->last = plan->task_count;
+        block->offset = plan->arena_bytes;
+        plan->arena_bytes += block->bytes;
+    }
+    plan->peak_bytes = plan->arena_bytes;
+}
+
+static wick_status place_together(wick_plan *plan)
+{
+    const size_t most = (size_t)plan->block_count + 1;
+    box *boxes = calloc(most, sizeof *boxes);
+    const box **placed = calloc(most, sizeof(void *));
+    int *box_of = calloc(most, sizeof *box_of);
+    int64_t *change = calloc((size_t)plan->task_count + 2, sizeof *change);
+    const bool allocated = boxes && placed && box_of && change;
+    if (allocated) {
+        const int count = gather_boxes(plan, boxes, box_of);
+        find_peak(plan, boxes, count, change);
+        place_boxes(plan, boxes, count, placed);
+    }
+    free(boxes);
+    free(placed);
+    free(box_of);
+    free(change);
+    return allocated ? WICK_OK : wick_fail_allocation();
+}
+
+wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, wick_plan *plan)
+{
+    size_t most = (size_t)graph->tensor_count + (size_t)plan->task_count + 1;
+    for (int t = 0; t < plan->task_count; t++)
+        if (plan->tasks[t].repeated)
+            most += (size_t)plan->tasks[t].node->output_slots;
+    plan->blocks = calloc(most, sizeof *plan->blocks);
+    whereabouts *tensors = calloc((size_t)graph->tensor_count + 1, sizeof *tensors);
+    const bool allocated = plan->blocks && tensors;
+    if (allocated)
+        find_lifetimes(graph, plan, tensors);
+    if (allocated && reuse)
+        work_in_place(plan, tensors);
+    free(tensors);
+    if (!allocated)
+        return wick_fail_allocation();
+    if (reuse)
+        return place_together(plan);
+    place_apart(plan);
+    return WICK_OK;
+}

@@ -1,0 +1,153 @@
+/* Makes a plan: the graph's own order if that fits, otherwise the least recomputation that does. */
+#include "plan/layout.h"
+
+#include <stdlib.h>
+
+/* Arithmetic that a device does while it moves one byte. Only the order of magnitude matters. */
+#define FLOPS_PER_BYTE 150.0
+
+/* How many tasks the first queue may run ahead of one on the second. Its operands live that long.
+ */
+enum { OVERLAP_TASKS = 16 };
+
+double wick_node_cost(const wick_node *node)
+{
+    return fmax((double)wick_node_bytes(node), wick_node_flops(node) / FLOPS_PER_BYTE);
+}
+
+double wick_plan_cost(const wick_plan *plan, bool repeated_only)
+{
+    double cost = 0;
+    for (int t = 0; t < plan->task_count; t++)
+        if (plan->tasks[t].repeated || !repeated_only)
+            cost += wick_node_cost(plan->tasks[t].node);
+    return cost;
+}
+
+int64_t wick_graph_state_bytes(const wick_graph *graph)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < graph->tensor_count; i++)
+        if (!wick_tensor_in_arena(graph->tensors[i]))
+            bytes += wick_buffer_footprint(&graph->tensors[i]->buffer);
+    return bytes;
+}
+
+void wick_plan_free(wick_plan *plan)
+{
+    free(plan->tasks);
+    free(plan->blocks);
+    *plan = (wick_plan){0};
+}
+
+wick_status wick_plan_add_task(wick_plan *plan, const wick_node *node, bool repeated)
+{
+    const int count = plan->task_count;
+    if ((count & (count - 1)) == 0) {
+        wick_task *tasks = realloc(plan->tasks, (2 * (size_t)count + 1) * sizeof *tasks);
+        if (!tasks)
+            return wick_fail_allocation();
+        plan->tasks = tasks;
+    }
+    plan->tasks[plan->task_count++] =
+        (wick_task){.node = node, .repeated = repeated, .finish = count};
+    return WICK_OK;
+}
+
+/* Whether `later`, on the first queue, must wait for `earlier` on the second. */
+static bool must_wait(const wick_node *later, const wick_node *earlier)
+{
+    if (later->op->leads_to_update)
+        return false; /* the second queue keeps its own order */
+    WICK_FOR_OUTPUTS (output, earlier)
+        WICK_FOR_INPUTS (input, later)
+            if (input == output)
+                return true;
+    return later->op->has_effects;
+}
+
+/* Filter gradients and updates go to the second queue, to fill what the first leaves idle. */
+static void overlap(wick_plan *plan)
+{
+    for (int t = 0; t < plan->task_count; t++) {
+        wick_task *task = &plan->tasks[t];
+        task->aside = task->node->op->leads_to_update;
+        while (task->aside && task->finish < wick_min(t + OVERLAP_TASKS, plan->task_count - 1) &&
+               !must_wait(plan->tasks[task->finish + 1].node, task->node))
+            task->finish++;
+    }
+}
+
+/* Budgets are tried in steps of 1.5% down from the plain peak. Being shares of that, they give much
+ * the same schedules at every batch size, so a smaller batch fits whenever a larger one does. */
+static int64_t budget_at(int64_t plain_peak, int step)
+{
+    return (int64_t)((double)plain_peak * pow(0.985, step));
+}
+
+enum { LAST_STEP = 400, FAILURES_IN_A_ROW = 6 };
+
+/* Plans for that budget, and keeps the result if it is the smallest so far. */
+static wick_status attempt(const wick_graph *graph, int64_t budget, wick_plan *best, bool *found)
+{
+    wick_plan plan = {0};
+    wick_status status = wick_plan_recompute(graph, budget, &plan);
+    *found = status == WICK_OK && plan.task_count > 0;
+    if (*found)
+        status = wick_plan_lay_out(graph, true, &plan);
+    if (*found && status == WICK_OK && plan.arena_bytes < best->arena_bytes) {
+        wick_plan_free(best);
+        *best = plan;
+    } else {
+        wick_plan_free(&plan);
+    }
+    return status;
+}
+
+static wick_status recompute_to_fit(const wick_graph *graph, int64_t budget, wick_plan *plan)
+{
+    const int64_t plain_peak = plan->peak_bytes;
+    int first = 1;
+    while (first < LAST_STEP && budget_at(plain_peak, first) > budget)
+        first++;
+    /* Holes in the layout may call for a little less than the budget. */
+    bool found = false;
+    bool found_any = false;
+    for (int step = first, failures = 0;
+         step < LAST_STEP && failures < FAILURES_IN_A_ROW && plan->arena_bytes > budget; step++) {
+        WICK_TRY(attempt(graph, budget_at(plain_peak, step), plan, &found));
+        failures = found ? 0 : failures + 1;
+        found_any |= found;
+    }
+    /* Nothing fits. Find out about how little would, to tell the user. */
+    for (int works = 0, fails = first; !found_any && fails - works > 1;) {
+        const int middle = (works + fails) / 2;
+        WICK_TRY(attempt(graph, budget_at(plain_peak, middle), plan, &found));
+        *(found ? &works : &fails) = middle;
+    }
+    return WICK_OK;
+}
+
+static wick_status make_plan(const wick_graph *graph, unsigned stages, int64_t budget,
+                             wick_plan *plan)
+{
+    for (int i = 0; i < graph->node_count; i++)
+        WICK_TRY(wick_plan_add_task(plan, graph->nodes[i], false));
+    if (stages & WICK_STAGE_OVERLAP)
+        overlap(plan);
+    WICK_TRY(wick_plan_lay_out(graph, stages & WICK_STAGE_REUSE, plan));
+    if (plan->arena_bytes > budget && (stages & WICK_STAGE_RECOMPUTE) &&
+        (stages & WICK_STAGE_REUSE))
+        return recompute_to_fit(graph, budget, plan);
+    return WICK_OK;
+}
+
+wick_status wick_plan_create(const wick_graph *graph, unsigned stages, int64_t budget,
+                             wick_plan *plan)
+{
+    *plan = (wick_plan){0};
+    const wick_status status = make_plan(graph, stages, budget, plan);
+    if (status != WICK_OK)
+        wick_plan_free(plan);
+    return status;
+}

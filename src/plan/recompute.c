@@ -1,0 +1,220 @@
+/* Recomputation: plays the step through with sizes alone, like a cache of tensors with a budget.
+ * When a result would not fit, another tensor is forgotten; when a forgotten one is needed, its
+ * producer runs again, after those of any inputs that were forgotten too. */
+#include "plan/layout.h"
+
+#include <stdlib.h>
+
+#define NEVER INT32_MAX
+/* Give up when repeats cost more than this many whole steps. */
+#define MOST_REPEATED 1.0
+
+typedef struct {
+    int64_t bytes;  /* 0 outside the arena */
+    bool present;   /* for state: it still has the value that the forward pass read */
+    bool permanent; /* the caller owns it */
+    int locks;      /* tasks under way that read it */
+    int last_read;  /* by a node of the graph */
+    int needed_at;  /* these two are fresh only after look_ahead */
+    double cost;
+} entry;
+
+/* A node's operands in the arena, as tensor ids: inputs, then outputs. */
+typedef struct {
+    const int *inputs, *outputs, *end;
+    double cost; /* infinite if it must not run twice */
+} summary;
+
+typedef struct {
+    const wick_graph *graph;
+    wick_plan *plan;
+    entry *tensors;
+    summary *nodes;
+    int now; /* the next node of the graph to run for the first time */
+    int64_t budget, held;
+    double repeat_allowance;
+    wick_status status;
+} simulation;
+
+static bool can_repeat(const wick_node *node)
+{
+    WICK_FOR_OUTPUTS (output, node)
+        if (!wick_tensor_in_arena(output) || output->kept)
+            return false;
+    return node->phase == WICK_PHASE_FORWARD && !node->op->has_effects;
+}
+
+static void forget(simulation *sim, entry *tensor)
+{
+    sim->held -= tensor->present ? tensor->bytes : 0;
+    tensor->present = false;
+}
+
+/* When each tensor is next needed, by a later node or to remake one that is; and what it would cost
+ * to remake, along the longest chain of forgotten tensors behind it. */
+static void look_ahead(simulation *sim)
+{
+    entry *tensors = sim->tensors;
+    for (int i = 0; i < sim->graph->tensor_count; i++)
+        tensors[i].needed_at = NEVER;
+    for (int i = sim->graph->node_count - 1; i >= 0; i--) {
+        const summary *node = &sim->nodes[i];
+        int runs_at = i >= sim->now ? i : NEVER;
+        for (const int *id = node->outputs; id < node->end && i < sim->now; id++)
+            if (!tensors[*id].present)
+                runs_at = (int)wick_min(runs_at, tensors[*id].needed_at);
+        for (const int *id = node->inputs; id < node->outputs; id++)
+            tensors[*id].needed_at = (int)wick_min(tensors[*id].needed_at, runs_at);
+    }
+    for (int i = 0; i < sim->now; i++) {
+        const summary *node = &sim->nodes[i];
+        double behind = 0;
+        for (const int *id = node->inputs; id < node->outputs; id++)
+            if (!tensors[*id].present && tensors[*id].cost > behind)
+                behind = tensors[*id].cost;
+        for (const int *id = node->outputs; id < node->end; id++)
+            tensors[*id].cost = node->cost + behind;
+    }
+}
+
+/* Forgets all that nothing will need; or, if there is none, the tensor that is cheapest to remake
+ * for the bytes it frees and the time it frees them for. False if nothing can go. */
+static bool forget_something(simulation *sim)
+{
+    look_ahead(sim);
+    const int64_t held = sim->held;
+    entry *cheapest = NULL;
+    double least = INFINITY;
+    for (entry *tensor = sim->tensors; tensor < sim->tensors + sim->graph->tensor_count; tensor++) {
+        if (!tensor->present || !tensor->bytes || tensor->locks || tensor->permanent)
+            continue;
+        const double idle = (double)(tensor->needed_at - sim->now) + 1;
+        const double price = tensor->cost / ((double)tensor->bytes * idle);
+        if (tensor->needed_at == NEVER) {
+            forget(sim, tensor);
+        } else if (price < least) {
+            least = price;
+            cheapest = tensor;
+        }
+    }
+    if (sim->held == held && cheapest)
+        forget(sim, cheapest);
+    return sim->held < held;
+}
+
+/* An input that one of the node's outputs can replace, since no later node reads it. */
+static entry *replaceable_input(simulation *sim, const wick_node *node, bool repeated)
+{
+    entry *found = NULL;
+    WICK_FOR_INPUTS (input, node) {
+        entry *tensor = &sim->tensors[input->id];
+        if (tensor->permanent || tensor->locks > 1 || tensor->last_read > sim->now - repeated)
+            continue;
+        WICK_FOR_OUTPUTS (output, node)
+            if (wick_node_may_overwrite(node, input, output) &&
+                (node->phase != WICK_PHASE_FORWARD || isfinite(tensor->cost)))
+                found = tensor;
+    }
+    return found;
+}
+
+static bool make_room(simulation *sim, const wick_node *node, bool repeated)
+{
+    int64_t bytes = 0;
+    WICK_FOR_OUTPUTS (output, node) {
+        forget(sim, &sim->tensors[output->id]);
+        bytes += sim->tensors[output->id].bytes;
+    }
+    if (sim->held + bytes > sim->budget && node->op->overwrites) {
+        look_ahead(sim);
+        entry *replaced = replaceable_input(sim, node, repeated);
+        if (replaced)
+            forget(sim, replaced);
+    }
+    while (sim->held + bytes > sim->budget)
+        if (!forget_something(sim))
+            return false;
+    sim->held += bytes;
+    return true;
+}
+
+/* Runs a node, after whatever it needs. False if that cannot be done within the budget. */
+static bool run(simulation *sim, const wick_node *node,
+                bool repeated) /* NOLINT(misc-no-recursion) */
+{
+    if (repeated) {
+        sim->repeat_allowance -= wick_node_cost(node);
+        if (sim->repeat_allowance < 0 || !can_repeat(node))
+            return false;
+    }
+    WICK_FOR_INPUTS (input, node) {
+        entry *tensor = &sim->tensors[input->id];
+        const bool missing = !tensor->present && (tensor->bytes || repeated);
+        if (missing && (!input->producer || !run(sim, input->producer, true)))
+            return false;
+        tensor->locks++;
+    }
+    if (!make_room(sim, node, repeated))
+        return false;
+    WICK_FOR_INPUTS (input, node)
+        sim->tensors[input->id].locks--;
+    WICK_FOR_OUTPUTS (output, node)
+        sim->tensors[output->id].present = wick_tensor_in_arena(output);
+    sim->status = wick_plan_add_task(sim->plan, node, repeated);
+    return sim->status == WICK_OK;
+}
+
+static void prepare(simulation *sim, int *ids)
+{
+    const wick_graph *graph = sim->graph;
+    for (int i = 0; i < graph->tensor_count; i++) {
+        const wick_tensor *tensor = graph->tensors[i];
+        sim->tensors[i] = (entry){
+            .bytes = wick_tensor_in_arena(tensor) ? wick_buffer_footprint(&tensor->buffer) : 0,
+            .present = tensor->role != WICK_COMPUTED,
+            .permanent = tensor->kept || (tensor->role == WICK_INPUT && !tensor->one_use),
+            .cost = INFINITY};
+        sim->held += sim->tensors[i].present ? sim->tensors[i].bytes : 0;
+    }
+    for (int i = 0; i < graph->node_count; i++) {
+        const wick_node *node = graph->nodes[i];
+        summary *summed = &sim->nodes[i];
+        summed->cost = can_repeat(node) ? wick_node_cost(node) : (double)INFINITY;
+        summed->inputs = ids;
+        WICK_FOR_INPUTS (input, node) {
+            sim->tensors[input->id].last_read = i;
+            if (wick_tensor_in_arena(input))
+                *ids++ = input->id;
+        }
+        summed->outputs = ids;
+        WICK_FOR_OUTPUTS (output, node)
+            if (wick_tensor_in_arena(output))
+                *ids++ = output->id;
+        summed->end = ids;
+        sim->repeat_allowance += MOST_REPEATED * wick_node_cost(node);
+    }
+}
+
+wick_status wick_plan_recompute(const wick_graph *graph, int64_t budget, wick_plan *plan)
+{
+    size_t slots = 1;
+    for (int i = 0; i < graph->node_count; i++)
+        slots += (size_t)(graph->nodes[i]->input_slots + graph->nodes[i]->output_slots);
+    simulation sim = {.graph = graph, .plan = plan, .budget = budget};
+    sim.tensors = calloc((size_t)graph->tensor_count + 1, sizeof *sim.tensors);
+    sim.nodes = calloc((size_t)graph->node_count + 1, sizeof *sim.nodes);
+    int *ids = calloc(slots, sizeof *ids);
+    if (sim.tensors && sim.nodes && ids) {
+        prepare(&sim, ids);
+        while (sim.now < graph->node_count && run(&sim, graph->nodes[sim.now], false))
+            sim.now++;
+    } else {
+        sim.status = wick_fail_allocation();
+    }
+    if (sim.now < graph->node_count)
+        wick_plan_free(plan);
+    free(sim.tensors);
+    free(sim.nodes);
+    free(ids);
+    return sim.status;
+}

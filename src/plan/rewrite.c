@@ -1,0 +1,155 @@
+/* Rewrites a graph: applies the rules, drops what nothing reads, and moves updates early. */
+#include "plan/rewrite.h"
+
+#include <stdlib.h>
+
+/* Entries are only ever added, so each is checked against its node before it is believed. */
+struct wick_reader {
+    wick_node *node;
+    int slot;
+    struct wick_reader *next;
+};
+
+static bool still_reads(const struct wick_reader *reader, const wick_tensor *tensor)
+{
+    return reader->node->op && reader->node->inputs[reader->slot] == tensor;
+}
+
+wick_node *wick_made_by(const wick_tensor *tensor, const wick_op *op)
+{
+    return tensor && tensor->producer && tensor->producer->op == op ? tensor->producer : NULL;
+}
+
+wick_node *wick_read_by(const wick_tensor *tensor, const wick_op *op, int slot)
+{
+    for (const struct wick_reader *reader = tensor->readers; reader; reader = reader->next)
+        if (still_reads(reader, tensor) && reader->node->op == op && reader->slot == slot)
+            return reader->node;
+    return NULL;
+}
+
+bool wick_only_for(const wick_tensor *tensor, const wick_node *a, const wick_node *b)
+{
+    for (const struct wick_reader *reader = tensor->readers; reader; reader = reader->next)
+        if (still_reads(reader, tensor) && reader->node != a && reader->node != b)
+            return false;
+    return !tensor->kept;
+}
+
+void wick_set_input(wick_graph *graph, wick_node *node, int slot, wick_tensor *tensor)
+{
+    node->inputs[slot] = tensor;
+    if (tensor) {
+        const struct wick_reader reader = {node, slot, tensor->readers};
+        tensor->readers = wick_graph_allocate(graph, &reader, sizeof reader);
+    }
+}
+
+void wick_set_output(wick_node *node, int slot, wick_tensor *tensor)
+{
+    node->outputs[slot] = tensor;
+    tensor->producer = node;
+}
+
+void wick_take_over(wick_graph *graph, wick_node *node, wick_node *other)
+{
+    node->op = other->op;
+    node->attributes = other->attributes;
+    node->layer = other->layer;
+    for (int slot = 0; slot < WICK_INPUT_SLOTS; slot++)
+        wick_set_input(graph, node, slot, other->inputs[slot]);
+    wick_remove(other);
+}
+
+void wick_remove(wick_node *node)
+{
+    node->op = NULL;
+}
+
+static bool is_needed(const wick_node *node)
+{
+    WICK_FOR_OUTPUTS (output, node)
+        if (!wick_tensor_in_arena(output) || !wick_only_for(output, NULL, NULL))
+            return true;
+    return node->op->has_effects;
+}
+
+static void drop_unread(wick_graph *graph)
+{
+    for (int i = graph->node_count - 1; i >= 0; i--)
+        if (graph->nodes[i]->op && !is_needed(graph->nodes[i]))
+            wick_remove(graph->nodes[i]);
+    int count = 0;
+    for (int i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->op)
+            graph->nodes[count++] = graph->nodes[i];
+    graph->node_count = count;
+}
+
+static void apply_rules(wick_graph *graph)
+{
+    for (const wick_rule *rule = wick_rules; rule < wick_rules + wick_rule_count; rule++)
+        for (int i = 0; i < graph->node_count && wick_graph_ok(graph); i++)
+            if (graph->nodes[i]->op == rule->op)
+                rule->apply(graph, graph->nodes[i]);
+}
+
+typedef struct {
+    wick_node *node;
+    int place, tie; /* it goes right after the node that stood at `place` */
+} placement;
+
+static int by_place(const void *a, const void *b)
+{
+    const placement *first = a;
+    const placement *second = b;
+    return first->place != second->place ? first->place - second->place : first->tie - second->tie;
+}
+
+/* A weight can change as soon as its gradient exists and its last reader has run. Doing it then
+ * frees the gradient while the rest of the backward pass still needs the room. */
+static void update_early(wick_graph *graph)
+{
+    const size_t node_count = (size_t)graph->node_count;
+    const size_t tensor_count = (size_t)graph->tensor_count;
+    placement *order = wick_graph_allocate(graph, NULL, node_count * sizeof *order);
+    int *written_at = wick_graph_allocate(graph, NULL, tensor_count * sizeof *written_at);
+    int *touched_at = wick_graph_allocate(graph, NULL, tensor_count * sizeof *touched_at);
+    if (!wick_graph_ok(graph))
+        return;
+    for (int i = 0; i < graph->node_count; i++) {
+        wick_node *node = graph->nodes[i];
+        const bool movable = node->phase == WICK_PHASE_UPDATE && !node->op->has_effects;
+        int place = movable ? 0 : i;
+        WICK_FOR_INPUTS (input, node)
+            place = (int)wick_max(place, written_at[input->id]);
+        WICK_FOR_OUTPUTS (output, node)
+            place = (int)wick_max(place, touched_at[output->id]);
+        WICK_FOR_INPUTS (input, node)
+            touched_at[input->id] = (int)wick_max(touched_at[input->id], place);
+        WICK_FOR_OUTPUTS (output, node)
+            touched_at[output->id] = written_at[output->id] = place;
+        order[i] = (placement){node, place, i};
+    }
+    qsort(order, node_count, sizeof *order, by_place);
+    for (int i = 0; i < graph->node_count; i++)
+        graph->nodes[i] = order[i].node;
+}
+
+wick_status wick_graph_rewrite(wick_graph *graph, unsigned stages)
+{
+    WICK_TRY(wick_graph_status(graph));
+    for (int i = 0; i < graph->tensor_count; i++)
+        graph->tensors[i]->readers = NULL;
+    for (int i = 0; i < graph->node_count; i++)
+        WICK_FOR_INPUTS (input, graph->nodes[i])
+            wick_set_input(graph, graph->nodes[i], input_slot, input);
+    drop_unread(graph);
+    if (stages & WICK_STAGE_FUSE) {
+        apply_rules(graph);
+        drop_unread(graph);
+    }
+    if (stages & WICK_STAGE_REUSE)
+        update_early(graph);
+    return wick_graph_status(graph);
+}

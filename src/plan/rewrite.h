@@ -1,0 +1,33 @@
+/* What rewrite rules use to look at a graph and to change it. */
+#ifndef WICK_PLAN_REWRITE_H
+#define WICK_PLAN_REWRITE_H
+
+#include "plan/plan.h"
+
+/* A rule looks at each node of one op, and rewrites what is around it if its pattern matches. */
+typedef struct {
+    const char *name;
+    const wick_op *op;
+    void (*apply)(wick_graph *graph, wick_node *node);
+} wick_rule;
+
+/* In the order in which they apply. */
+extern const wick_rule wick_rules[];
+extern const int wick_rule_count;
+
+/* The tensor's producer if it is of that op, or NULL. */
+wick_node *wick_made_by(const wick_tensor *tensor, const wick_op *op);
+/* A node of that op with the tensor in that slot, or NULL. */
+wick_node *wick_read_by(const wick_tensor *tensor, const wick_op *op, int slot);
+/* True if no one else can see the tensor: it is not kept, and only these read it. `b` may be NULL.
+ */
+bool wick_only_for(const wick_tensor *tensor, const wick_node *a, const wick_node *b);
+
+void wick_set_input(wick_graph *graph, wick_node *node, int slot, wick_tensor *tensor);
+void wick_set_output(wick_node *node, int slot, wick_tensor *tensor);
+/* Makes `node` do what `other` does, from its own place in the order, and removes `other`. The
+ * outputs stay those of `node`. */
+void wick_take_over(wick_graph *graph, wick_node *node, wick_node *other);
+void wick_remove(wick_node *node);
+
+#endif
