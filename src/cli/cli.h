@@ -1,0 +1,96 @@
+/* What every command is made of: its record, its flags, and the ways it speaks. */
+#ifndef WICK_CLI_CLI_H
+#define WICK_CLI_CLI_H
+
+#include "io/model.h"
+#include "plan/runtime.h"
+
+typedef struct {
+    const char *name;  /* without the dashes */
+    const char *value; /* what help calls its value; NULL for a switch */
+    const char *help;
+} cli_flag;
+
+/* Flags that several commands share. A command's own flag wins over one of these. */
+enum {
+    CLI_JSON_FLAG = 1 << 0,     /* --json */
+    CLI_RUNTIME_FLAGS = 1 << 1, /* --device, --precision, ...: read by cli_open_runtime */
+    CLI_MODEL_FLAGS = 1 << 2,   /* --size and --classes: read by cli_open_model */
+    CLI_RECIPE_FLAGS = 1 << 3,  /* the recipe's keys: read by cli_open_model too */
+};
+
+typedef struct cli_arguments cli_arguments;
+
+typedef struct {
+    const char *name;
+    const char *operands; /* as help shows them: "MODEL", "[NAME]" */
+    int least_operands, most_operands;
+    const char *summary;
+    const char *examples;  /* one on each line */
+    const cli_flag *flags; /* ends with {0}; may be NULL */
+    unsigned groups;
+    /* A failure's message is printed by the caller, and its status is the exit code. */
+    wick_status (*run)(const cli_arguments *arguments);
+} cli_command;
+
+#define CLI_COMMAND(record) WICK_REGISTER(cli_commands, cli_command, record)
+
+/* ---- Reading the command line ---- */
+
+enum { CLI_MAX_FLAGS = 64 };
+
+struct cli_arguments {
+    const cli_command *command;
+    char **operands;
+    int operand_count;
+    cli_flag flags[CLI_MAX_FLAGS];     /* all that the command takes */
+    const char *values[CLI_MAX_FLAGS]; /* NULL if not given; a switch is "true" or NULL */
+    int flag_count;
+};
+
+/* Parses the words after the command's name, and reorders them. */
+wick_status cli_parse(const cli_command *command, int count, char **words,
+                      cli_arguments *arguments);
+void cli_print_help(const cli_arguments *arguments);
+
+/* The flag's value, or NULL if it is not given. */
+const char *cli_value(const cli_arguments *arguments, const char *flag);
+bool cli_switch(const cli_arguments *arguments, const char *flag);
+/* These leave the result as it is when the flag is not given. */
+wick_status cli_integer(const cli_arguments *arguments, const char *flag, int64_t least,
+                        int64_t most, int64_t *value);
+wick_status cli_bytes(const cli_arguments *arguments, const char *flag, int64_t *bytes);
+wick_status cli_choice(const cli_arguments *arguments, const char *flag, const char *const *words,
+                       int count, int *index);
+
+/* ---- The shared flags ---- */
+
+/* Adds those of the command's groups to its list. */
+void cli_add_shared_flags(cli_arguments *arguments);
+void cli_add_flag(cli_arguments *arguments, cli_flag flag);
+
+/* The options that the runtime's flags ask for, and the stages that they leave on. */
+wick_status cli_runtime_options(const cli_arguments *arguments, uint64_t seed,
+                                wick_options *options, unsigned *stages);
+/* Opens that runtime, and says which device and precision it took. */
+wick_status cli_open_runtime(const cli_arguments *arguments, uint64_t seed, wick_runtime **runtime);
+/* Loads the model that the first operand names, and checks it. --size, --classes and any flag that
+ * is named as a recipe's key are applied first, the command's own included. */
+wick_status cli_open_model(const cli_arguments *arguments, wick_model **model);
+
+/* ---- Output. Results go to standard output, and all else to standard error. ---- */
+
+void cli_notice(const char *format, ...) WICK_PRINTF(1);
+/* Shows a line that the next one replaces on a terminal. Any notice, or "", clears it. */
+void cli_status_line(const char *line);
+
+/* JSON, written as it comes. `key` is NULL in an array and for the outermost object, whose closing
+ * ends the line. A bracket is one of {}[], and a real that is not finite becomes null. */
+void cli_json_open(const char *key, char bracket);
+void cli_json_close(char bracket);
+void cli_json_text(const char *key, const char *value);
+void cli_json_integer(const char *key, int64_t value);
+void cli_json_real(const char *key, double value);
+void cli_json_bool(const char *key, bool value);
+
+#endif

@@ -1,0 +1,173 @@
+/* Parses a command's flags from its table, reads their values, and prints its help. */
+#include "cli/cli.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static int find_flag(const cli_arguments *arguments, const char *name)
+{
+    for (int i = 0; i < arguments->flag_count; i++)
+        if (strcmp(arguments->flags[i].name, name) == 0)
+            return i;
+    return -1;
+}
+
+void cli_add_flag(cli_arguments *arguments, cli_flag flag)
+{
+    if (arguments->flag_count < CLI_MAX_FLAGS && find_flag(arguments, flag.name) < 0)
+        arguments->flags[arguments->flag_count++] = flag;
+}
+
+static wick_status unknown_flag(const cli_arguments *arguments, const char *word, const char *name)
+{
+    const char *names[CLI_MAX_FLAGS];
+    for (int i = 0; i < arguments->flag_count; i++)
+        names[i] = arguments->flags[i].name;
+    const wick_text hint = wick_text_suggest(name, names, arguments->flag_count);
+    const char *command = arguments->command->name;
+    const char *nearest = strchr(hint.text, '"');
+    if (nearest)
+        return wick_fail(WICK_BAD_INPUT, "%s has no flag %s; did you mean \"--%s", command, word,
+                         nearest + 1);
+    return wick_fail(WICK_BAD_INPUT, "%s has no flag %s; see \"wick %s --help\"", command, word,
+                     command);
+}
+
+/* Reads the flag at words[*at], and moves on if its value is the next word. */
+static wick_status parse_flag(cli_arguments *arguments, int count, char **words, int *at)
+{
+    const char *equals = strchr(words[*at], '=');
+    const wick_text word = wick_text_format("%.*s", (int)strcspn(words[*at], "="), words[*at]);
+    const char *name = strcmp(word.text, "-h") ? word.text + strspn(word.text, "-") : "help";
+    const int index = find_flag(arguments, name);
+    if (index < 0)
+        return unknown_flag(arguments, word.text, name);
+    const cli_flag *flag = &arguments->flags[index];
+    const char *value = equals ? equals + 1 : NULL;
+    bool on = true;
+    if (!flag->value && value && !wick_parse_bool(value, &on))
+        return wick_fail(WICK_BAD_INPUT, "--%s is true or false, not \"%s\"", name, value);
+    if (!flag->value)
+        value = on ? "true" : "false";
+    else if (!value && *at + 1 < count && strncmp(words[*at + 1], "--", 2) != 0)
+        value = words[++*at];
+    if (!value || !*value)
+        return wick_fail(WICK_BAD_INPUT, "--%s needs a value: --%s %s", name, name, flag->value);
+    arguments->values[index] = value;
+    return WICK_OK;
+}
+
+wick_status cli_parse(const cli_command *command, int count, char **words, cli_arguments *arguments)
+{
+    *arguments = (cli_arguments){.command = command, .operands = words};
+    for (const cli_flag *flag = command->flags; flag && flag->name; flag++)
+        cli_add_flag(arguments, *flag);
+    cli_add_shared_flags(arguments);
+    cli_add_flag(arguments, (cli_flag){"help", NULL, "Print this help"});
+
+    bool flags_ended = false;
+    for (int at = 0; at < count; at++) {
+        if (flags_ended || words[at][0] != '-' || !words[at][1])
+            words[arguments->operand_count++] = words[at];
+        else if (strcmp(words[at], "--") == 0)
+            flags_ended = true;
+        else
+            WICK_TRY(parse_flag(arguments, count, words, &at));
+    }
+    if (arguments->operand_count < command->least_operands)
+        return wick_fail(WICK_BAD_INPUT, "%s needs %s, as in \"%.*s\"", command->name,
+                         command->operands, (int)strcspn(command->examples, "\n"),
+                         command->examples);
+    if (arguments->operand_count > command->most_operands)
+        return wick_fail(WICK_BAD_INPUT, "\"%s\" is one word too many; see \"wick %s --help\"",
+                         words[command->most_operands], command->name);
+    return WICK_OK;
+}
+
+void cli_print_help(const cli_arguments *arguments)
+{
+    const cli_command *command = arguments->command;
+    printf("%s.\n\nUsage: wick %s %s%s[FLAGS]\n\nFlags:\n", command->summary, command->name,
+           command->operands, *command->operands ? " " : "");
+    for (int i = 0; i < arguments->flag_count; i++) {
+        const cli_flag *flag = &arguments->flags[i];
+        printf("  --%-24s %s\n",
+               wick_text_format("%s %s", flag->name, flag->value ? flag->value : "").text,
+               flag->help);
+    }
+    puts("\nExamples:");
+    for (const char *line = command->examples; *line;) {
+        const int length = (int)strcspn(line, "\n");
+        printf("  %.*s\n", length, line);
+        line += length + (line[length] == '\n');
+    }
+}
+
+const char *cli_value(const cli_arguments *arguments, const char *flag)
+{
+    const int index = find_flag(arguments, flag);
+    return index < 0 ? NULL : arguments->values[index];
+}
+
+bool cli_switch(const cli_arguments *arguments, const char *flag)
+{
+    const char *value = cli_value(arguments, flag);
+    return value && strcmp(value, "true") == 0;
+}
+
+wick_status cli_integer(const cli_arguments *arguments, const char *flag, int64_t least,
+                        int64_t most, int64_t *value)
+{
+    const char *text = cli_value(arguments, flag);
+    if (text && (!wick_parse_integer(text, value) || *value < least || *value > most))
+        return wick_fail(WICK_BAD_INPUT,
+                         "--%s takes a whole number from %" PRId64 " to %" PRId64 ", not \"%s\"",
+                         flag, least, most, text);
+    return WICK_OK;
+}
+
+/* The bytes in a unit, or 0 if it is none. As for dd: G and GiB count in 1024s, GB in 1000s. */
+static double unit_bytes(const char *unit)
+{
+    if (!*unit || strcasecmp(unit, "B") == 0)
+        return 1;
+    for (int i = 0; i < 4; i++) {
+        if (strncasecmp(unit, &"KMGT"[i], 1) != 0)
+            continue;
+        if (!unit[1] || strcasecmp(unit + 1, "iB") == 0)
+            return pow(1024, i + 1);
+        return strcasecmp(unit + 1, "B") == 0 ? pow(1000, i + 1) : 0;
+    }
+    return 0;
+}
+
+wick_status cli_bytes(const cli_arguments *arguments, const char *flag, int64_t *bytes)
+{
+    const char *text = cli_value(arguments, flag);
+    if (!text)
+        return WICK_OK;
+    char *end = NULL;
+    const double number = strtod(text, &end);
+    const double unit = unit_bytes(end + strspn(end, " "));
+    if (end == text || unit == 0 || !(number >= 0 && number * unit < 0x1p62))
+        return wick_fail(WICK_BAD_INPUT, "--%s takes a size such as 512MiB or 12GiB, not \"%s\"",
+                         flag, text);
+    *bytes = (int64_t)(number * unit);
+    return WICK_OK;
+}
+
+wick_status cli_choice(const cli_arguments *arguments, const char *flag, const char *const *words,
+                       int count, int *index)
+{
+    const char *text = cli_value(arguments, flag);
+    if (!text)
+        return WICK_OK;
+    for (*index = 0; *index < count; ++*index)
+        if (strcasecmp(text, words[*index]) == 0)
+            return WICK_OK;
+    return wick_fail(WICK_BAD_INPUT, "--%s cannot be \"%s\"%s", flag, text,
+                     wick_text_suggest(text, words, count).text);
+}

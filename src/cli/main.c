@@ -1,0 +1,93 @@
+/* The wick command: finds the subcommand, runs it, and turns its status into the exit code. */
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+WICK_REGISTRY(cli_commands, cli_command);
+
+enum { MAX_COMMANDS = 32 };
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp((*(const cli_command *const *)a)->name, (*(const cli_command *const *)b)->name);
+}
+
+static int command_count(void)
+{
+    return (int)(cli_commands_end - cli_commands_begin);
+}
+
+static void print_overview(FILE *to)
+{
+    fputs("Wick trains convolutional networks.\n\nUsage: wick COMMAND [FLAGS]\n\nCommands:\n", to);
+    for (int i = 0; i < command_count(); i++)
+        fprintf(to, "  %-10s %s\n", cli_commands_begin[i]->name, cli_commands_begin[i]->summary);
+    fputs("\nStart with \"wick train small-cnn\". \"wick COMMAND --help\" gives flags and "
+          "examples,\nand \"wick --version\" the version.\n",
+          to);
+}
+
+static wick_status find_command(const char *name, const cli_command **command)
+{
+    const char *names[MAX_COMMANDS];
+    int count = 0;
+    for (; count < command_count() && count < MAX_COMMANDS; count++) {
+        *command = cli_commands_begin[count];
+        names[count] = (*command)->name;
+        if (strcmp(names[count], name) == 0)
+            return WICK_OK;
+    }
+    return wick_fail(WICK_BAD_INPUT, "there is no command \"%s\"%s", name,
+                     wick_text_suggest(name, names, count).text);
+}
+
+static wick_status dispatch(int count, char **words)
+{
+    if (count == 0) {
+        print_overview(stderr);
+        return wick_fail(WICK_BAD_INPUT, "no command was given");
+    }
+    if (strcmp(words[0], "--version") == 0) {
+        printf("wick %s\n", wick_version());
+        return WICK_OK;
+    }
+    const bool help =
+        !strcmp(words[0], "help") || !strcmp(words[0], "--help") || !strcmp(words[0], "-h");
+    if (help && count == 1) {
+        print_overview(stdout);
+        return WICK_OK;
+    }
+    const cli_command *command = NULL;
+    WICK_TRY(find_command(words[help ? 1 : 0], &command));
+    cli_arguments arguments;
+    const wick_status status = cli_parse(command, help ? 0 : count - 1, words + 1, &arguments);
+    if (help || cli_switch(&arguments, "help")) {
+        cli_print_help(&arguments);
+        return WICK_OK;
+    }
+    return status == WICK_OK ? command->run(&arguments) : status;
+}
+
+/* Editors jump to a message that begins FILE:LINE:, so that one gets no prefix. */
+static bool begins_with_place(const char *message)
+{
+    const char *colon = strchr(message, ':');
+    const size_t digits = colon ? strspn(colon + 1, "0123456789") : 0;
+    return digits > 0 && colon[1 + digits] == ':' && strncmp(message, "cuda:", 5) != 0;
+}
+
+int main(int count, char **words)
+{
+    qsort(cli_commands_begin, (size_t)command_count(), sizeof(void *), by_name);
+    wick_status status = dispatch(count - 1, words + 1);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == WICK_OK)
+        status = wick_fail(WICK_FAILED, "cannot write to standard output: %s", strerror(errno));
+    cli_status_line("");
+    if (status != WICK_OK)
+        fprintf(stderr, "%s%s\n",
+                begins_with_place(wick_last_error()) ? "" : "wick: ", wick_last_error());
+    return (int)status;
+}

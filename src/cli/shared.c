@@ -1,0 +1,136 @@
+/* The flags that several commands take, and what they open. */
+#include "cli/cli.h"
+
+#include <string.h>
+
+static const cli_flag model_flags[] = {
+    {"size", "HxW", "The size of the images, in place of the model's own"},
+    {"classes", "N", "The number of classes, in place of the model's own"},
+};
+
+static const cli_flag runtime_flags[] = {
+    {"device", "auto|cpu|cuda[:N]", "Where to run; auto takes a GPU if there is one"},
+    {"precision", "NAME", "fp32, tf32, bf16 or fp16; by default the fastest safe one"},
+    {"threads", "N", "CPU threads; by default one for each core"},
+    {"memory-limit", "SIZE", "Cap all that Wick allocates on the device: 12GiB, 512MiB"},
+    {"workspace-limit", "SIZE", "Cap a convolution's scratch; 0 forbids it"},
+    {"recompute", "auto|off", "auto recomputes activations if the step would not fit"},
+    {"deterministic", NULL, "Give the same bytes from run to run"},
+    {"without", "STAGE,...", "Turn off fuse, tune, fallback, reuse, recompute, overlap or replay"},
+};
+
+/* In the order of wick_stage's bits. */
+static const char *const stage_names[] = {"fuse",      "tune",    "fallback", "reuse",
+                                          "recompute", "overlap", "replay"};
+
+void cli_add_shared_flags(cli_arguments *arguments)
+{
+    const unsigned groups = arguments->command->groups;
+    for (int i = 0; groups & CLI_RECIPE_FLAGS && i < WICK_RECIPE_KEY_COUNT; i++) {
+        const wick_recipe_key *key = &wick_recipe_keys[i];
+        cli_add_flag(arguments, (cli_flag){key->name, key->value, key->help});
+    }
+    for (int i = 0; groups & CLI_MODEL_FLAGS && i < WICK_LENGTH(model_flags); i++)
+        cli_add_flag(arguments, model_flags[i]);
+    for (int i = 0; groups & CLI_RUNTIME_FLAGS && i < WICK_LENGTH(runtime_flags); i++)
+        cli_add_flag(arguments, runtime_flags[i]);
+    if (groups & CLI_JSON_FLAG)
+        cli_add_flag(arguments, (cli_flag){"json", NULL, "Print JSON, one object on each line"});
+}
+
+static wick_status turn_stages_off(const char *list, unsigned *stages)
+{
+    while (list && *list) {
+        const int length = (int)strcspn(list, ",");
+        const wick_text name = wick_text_format("%.*s", length, list);
+        int bit = 0;
+        while (bit < WICK_LENGTH(stage_names) && strcmp(name.text, stage_names[bit]) != 0)
+            bit++;
+        if (bit == WICK_LENGTH(stage_names))
+            return wick_fail(WICK_BAD_INPUT, "--without knows no stage \"%s\"%s", name.text,
+                             wick_text_suggest(name.text, stage_names, bit).text);
+        *stages &= ~(1U << bit);
+        list += length + (list[length] == ',');
+    }
+    return WICK_OK;
+}
+
+static void pass_on_notice(void *context, const char *message)
+{
+    (void)context;
+    cli_notice("%s", message);
+}
+
+wick_status cli_runtime_options(const cli_arguments *arguments, uint64_t seed,
+                                wick_options *options, unsigned *stages)
+{
+    static const char *const precisions[] = {"auto", "fp32", "tf32", "bf16", "fp16"};
+    static const char *const recomputing[] = {"auto", "off"};
+    *options = wick_default_options();
+    int precision = WICK_FASTEST;
+    int never_recompute = 0;
+    int64_t threads = 0;
+    WICK_TRY(cli_choice(arguments, "precision", precisions, WICK_LENGTH(precisions), &precision));
+    WICK_TRY(cli_choice(arguments, "recompute", recomputing, 2, &never_recompute));
+    WICK_TRY(cli_integer(arguments, "threads", 0, 1024, &threads));
+    WICK_TRY(cli_bytes(arguments, "memory-limit", &options->memory_limit));
+    WICK_TRY(cli_bytes(arguments, "workspace-limit", &options->workspace_limit));
+    if (cli_value(arguments, "device"))
+        options->device = cli_value(arguments, "device");
+    options->precision = (wick_precision)precision;
+    options->seed = seed;
+    options->threads = (int)threads;
+    options->recompute = !never_recompute;
+    options->deterministic = cli_switch(arguments, "deterministic");
+    options->notice = pass_on_notice;
+    *stages = WICK_ALL_STAGES;
+    return turn_stages_off(cli_value(arguments, "without"), stages);
+}
+
+wick_status cli_open_runtime(const cli_arguments *arguments, uint64_t seed, wick_runtime **runtime)
+{
+    wick_options options;
+    unsigned stages = 0;
+    WICK_TRY(cli_runtime_options(arguments, seed, &options, &stages));
+    WICK_TRY(wick_runtime_open(&options, runtime));
+    (*runtime)->stages &= stages;
+    const wick_device *device = (*runtime)->device;
+    cli_notice("using %s (%s) in %s", device->name, device->description,
+               wick_precision_name(device->precision));
+    if (*(*runtime)->device_notice.text)
+        cli_notice("%s", (*runtime)->device_notice.text);
+    return WICK_OK;
+}
+
+static wick_status override_model(const cli_arguments *arguments, wick_model *model)
+{
+    const char *size = cli_value(arguments, "size");
+    if (size && (!wick_parse_pair(size, &model->height, &model->width) ||
+                 wick_min(model->height, model->width) < 1 ||
+                 wick_max(model->height, model->width) > WICK_MAX_SIDE))
+        return wick_fail(WICK_BAD_INPUT,
+                         "--size takes 224 or 224x160, with sides from 1 to %d, not \"%s\"",
+                         WICK_MAX_SIDE, size);
+    WICK_TRY(cli_integer(arguments, "classes", 1, 1 << 24, &model->classes));
+    if (cli_value(arguments, "epochs") && cli_value(arguments, "steps"))
+        return wick_fail(WICK_BAD_INPUT,
+                         "--epochs and --steps both set the run's length; give one");
+    for (int i = 0; i < WICK_RECIPE_KEY_COUNT; i++) {
+        const char *key = wick_recipe_keys[i].name;
+        const char *value = cli_value(arguments, key);
+        if (value && wick_recipe_set(&model->recipe, key, value) != WICK_OK)
+            return wick_fail(WICK_BAD_INPUT, "--%s: %s", key, wick_last_error());
+    }
+    return wick_model_check(model, NULL);
+}
+
+wick_status cli_open_model(const cli_arguments *arguments, wick_model **model)
+{
+    WICK_TRY(wick_model_load(arguments->operands[0], model));
+    const wick_status status = override_model(arguments, *model);
+    if (status != WICK_OK) {
+        wick_model_free(*model);
+        *model = NULL;
+    }
+    return status;
+}

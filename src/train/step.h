@@ -1,0 +1,48 @@
+/* The graph of one step. Training, evaluation, the benchmark and the batch search all build theirs
+ * here, so what is said to fit is what later runs. */
+#ifndef WICK_TRAIN_STEP_H
+#define WICK_TRAIN_STEP_H
+
+#include "io/weights.h"
+#include "plan/program.h"
+
+/* Where a step's batch comes from. */
+typedef enum {
+    WICK_GIVEN,    /* floats in the model's shape, written once and kept */
+    WICK_STREAMED, /* the batch's bytes, written before every step */
+    WICK_RESIDENT, /* a whole set's bytes, which stay on the device with the epoch's order */
+} wick_source;
+
+typedef struct {
+    const wick_model *model;
+    wick_mode mode;
+    int64_t batch;
+    wick_optimizer optimizer; /* for training only, as are the next two */
+    float label_smoothing;
+    wick_augment augment;
+
+    wick_source source;
+    wick_shape images;    /* the set's; only a resident step reads the count */
+    int64_t order_length; /* resident only */
+    wick_standardization standardization;
+} wick_step_spec;
+
+/* The step that is timed and sized where no recipe applies: SGD with momentum, at a rate that keeps
+ * the loss finite, on given floats. If `source` is changed, the images have the model's shape. */
+wick_step_spec wick_step_standard(const wick_model *model, wick_mode mode, int64_t batch);
+
+typedef struct {
+    wick_graph *graph;
+    wick_program *program;                /* once compiled; it then owns the graph */
+    wick_tensor *images, *labels, *order; /* for the caller to fill; `order` if resident */
+    wick_tensor *logits, *loss;
+} wick_step;
+
+/* Touches no device. After a failure of either, there is nothing to free. */
+wick_status wick_step_build(const wick_runtime *runtime, const wick_step_spec *spec,
+                            wick_step *step);
+wick_status wick_step_compile(wick_runtime *runtime, const wick_step_spec *spec, wick_step *step);
+/* Accepts a zeroed one. */
+void wick_step_free(wick_step *step);
+
+#endif
