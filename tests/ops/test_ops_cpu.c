@@ -1,0 +1,59 @@
+/* Every case on the CPU's fast kernels, against the reference. */
+#include "ops/compare.h"
+#include "support/check.h"
+
+/* An odd number, so that work does not divide evenly. */
+enum { THREADS = 3 };
+
+static void kernels_match_the_reference(void **unused)
+{
+    (void)unused;
+    wick_device *device = NULL;
+    assert_ok(wick_cpu_open(WICK_FP32, THREADS, &device));
+    int failures = 0;
+    for (int number = 0; number < op_case_count; number++)
+        failures += check_kernels(device, number, 0) +
+                    check_kernels(device, number, WICK_STAGE_FUSE) +
+                    check_algorithms(device, number);
+    device->close(device);
+    assert_int_equal(failures, 0);
+}
+
+static void check_programs(wick_device *device)
+{
+    const wick_options options = wick_default_options();
+    wick_runtime *runtime = NULL;
+    assert_ok(wick_runtime_adopt(device, &options, &runtime));
+    runtime->stages &= ~(unsigned)WICK_STAGE_TUNE;
+    int failures = 0;
+    for (int number = 0; number < op_case_count; number++)
+        failures += check_program(runtime, number);
+    wick_runtime_close(runtime);
+    assert_int_equal(failures, 0);
+}
+
+static void fused_plain_kernels_match_the_unfused(void **unused)
+{
+    (void)unused;
+    wick_device *device = NULL;
+    assert_ok(wick_cpu_open_reference(&device));
+    check_programs(device);
+}
+
+static void programs_match_the_reference(void **unused)
+{
+    (void)unused;
+    wick_device *device = NULL;
+    assert_ok(wick_cpu_open(WICK_FP32, THREADS, &device));
+    check_programs(device);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(kernels_match_the_reference),
+        cmocka_unit_test(fused_plain_kernels_match_the_unfused),
+        cmocka_unit_test(programs_match_the_reference),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

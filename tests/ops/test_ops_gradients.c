@@ -1,0 +1,122 @@
+/* Every case's gradients, on the reference device, against finite differences. */
+#include "layers/ops.h"
+#include "ops/subject.h"
+#include "support/check.h"
+
+#include <inttypes.h>
+
+enum { SAMPLES = 6, MAX_TRIES = 40, LARGEST_BATCH = 4 };
+
+/* The scalar whose gradient the graph computes: the loss, or the sum of y times dy. */
+typedef struct {
+    double value;
+    double noise;      /* about how far fp32 rounding moves it */
+    uint64_t branches; /* a hash of which way each ReLU and max pool went */
+} objective;
+
+static uint64_t hash_branches(const subject *test, const wick_node *node, uint64_t hash)
+{
+    if (node->op != &wick_op_relu && node->op != &wick_op_maxpool)
+        return hash;
+    const bool pool = node->op == &wick_op_maxpool;
+    const wick_buffer *choices = &test->values[node->outputs[pool]->id];
+    for (int64_t i = 0; i < wick_shape_count(choices->shape); i++) {
+        const float choice = load_value(choices->data, choices->type, i);
+        hash = wick_random_bits(hash, pool ? (uint64_t)choice : choice > 0);
+    }
+    return hash;
+}
+
+static objective evaluate(subject *test)
+{
+    objective sum = {0};
+    const wick_graph *graph = test->graph;
+    for (int i = 0; i < graph->node_count && graph->nodes[i]->phase == WICK_PHASE_FORWARD; i++) {
+        subject_run_node(test, graph->nodes[i]);
+        sum.branches = hash_branches(test, graph->nodes[i], sum.branches);
+    }
+    const float *result = test->values[test->result->id].data;
+    for (int64_t i = 0; i < wick_tensor_count(test->result); i++) {
+        const double weight = test->seed ? ((float *)test->values[test->seed->id].data)[i] : 1;
+        sum.value += result[i] * weight;
+        sum.noise += pow(result[i] * weight, 2);
+    }
+    sum.noise = sqrt(sum.noise) * unit_roundoff(WICK_FLOAT32);
+    return sum;
+}
+
+/* A central difference, with the largest step that crosses no kink. False if all do. */
+static bool differentiate(subject *test, float *element, double *slope, double *noise)
+{
+    const float saved = *element;
+    for (int halvings = 6; halvings <= 10; halvings += 2) {
+        const float ends[] = {saved - ldexpf(1, -halvings), saved + ldexpf(1, -halvings)};
+        *element = ends[0];
+        const objective low = evaluate(test);
+        *element = ends[1];
+        const objective high = evaluate(test);
+        *element = saved;
+        *slope = (high.value - low.value) / (ends[1] - ends[0]);
+        *noise = high.noise / (ends[1] - ends[0]);
+        if (low.branches == high.branches)
+            return true;
+    }
+    return false;
+}
+
+static int check_tensor(subject *test, const wick_tensor *tensor)
+{
+    const int64_t count = wick_tensor_count(tensor);
+    float *values = test->values[tensor->id].data;
+    const float *gradient = test->values[tensor->gradient->id].data;
+    double largest = 0;
+    for (int64_t i = 0; i < count; i++)
+        largest = fmax(largest, fabsf(gradient[i]));
+    int checked = 0;
+    for (int try = 0; try < MAX_TRIES && checked < wick_min(SAMPLES, count); try++) {
+        /* The two ends, where padding matters, and then anywhere. */
+        const int64_t i =
+            try < 2 ? try * (count - 1) : (int64_t)(wick_random_bits(1, try) % (uint64_t)count);
+        double slope = 0;
+        double noise = 0;
+        if (!differentiate(test, &values[i], &slope, &noise))
+            continue;
+        checked++;
+        if (!(fabs(slope - gradient[i]) <= 1e-3 * largest + 8 * noise))
+            return report(test, "the gradient of %s[%" PRId64 "] is %g, but the slope is %g",
+                          tensor->name, i, gradient[i], slope);
+    }
+    return checked == 0 && report(test, "every step in %s crosses a kink", tensor->name);
+}
+
+static void gradients_match_finite_differences(void **unused)
+{
+    (void)unused;
+    int failures = 0;
+    for (int number = 0; number < op_case_count; number++) {
+        op_case row = op_cases[number];
+        if (row.has_nan)
+            continue;
+        row.input.n = wick_min(row.input.n, LARGEST_BATCH);
+        row.optimizer = (wick_optimizer){0};
+        subject test = subject_build(&row, number, WICK_FP32);
+        subject_fill(&test, false);
+        for (int i = 0; i < test.graph->node_count; i++)
+            subject_run_node(&test, test.graph->nodes[i]);
+        for (int id = 0; id < test.value_count; id++) {
+            const wick_tensor *tensor = test.graph->tensors[id];
+            if (tensor != test.x && tensor->role != WICK_WEIGHT)
+                continue;
+            assert_non_null(tensor->gradient);
+            failures += check_tensor(&test, tensor);
+        }
+        subject_free(&test);
+    }
+    assert_int_equal(failures, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(gradients_match_finite_differences)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
