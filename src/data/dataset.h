@@ -1,0 +1,55 @@
+/* A data set on the host: labelled images as bytes, in up to three splits. */
+#ifndef WICK_DATA_DATASET_H
+#define WICK_DATA_DATASET_H
+
+#include "io/weights.h"
+
+/* Samples are numbered in 32 bits. */
+#define WICK_MAX_SAMPLES ((int64_t)1 << 30)
+
+typedef enum { WICK_TRAIN, WICK_VAL, WICK_TEST } wick_split_kind;
+enum { WICK_SPLIT_COUNT = 3 };
+extern const char *const wick_split_names[WICK_SPLIT_COUNT];
+
+typedef struct {
+    wick_shape shape; /* n is the count, and 0 if the set has no such split */
+    uint8_t *images;
+    int32_t *labels;
+} wick_split;
+
+typedef struct {
+    char *path; /* absolute; empty for the embedded set */
+    wick_split splits[WICK_SPLIT_COUNT];
+    int64_t classes;
+} wick_dataset;
+
+/* Takes a folder or one file of the set; NULL or "" is the embedded set. A set that has only one
+ * split gets it as `train`. After a failure there is nothing to free. */
+wick_status wick_dataset_load(const char *path, wick_dataset *set);
+/* Accepts a zeroed one. */
+void wick_dataset_free(wick_dataset *set);
+
+/* If there is neither `val` nor `test`, moves a tenth of each class from `train` to `val`: the same
+ * samples every time, so that runs can be compared, and scored again later. */
+wick_status wick_dataset_hold_out(wick_dataset *set);
+/* `val`, else `test`, else `train`. */
+wick_split_kind wick_dataset_held_out(const wick_dataset *set);
+
+static inline int64_t wick_split_image_bytes(const wick_split *split)
+{
+    return split->shape.h * split->shape.w * split->shape.c;
+}
+
+/* Each channel's mean and deviation, once the images are converted to that many channels. */
+wick_status wick_split_statistics(const wick_split *split, int64_t channels,
+                                  wick_standardization *standardization);
+
+/* An order is a list of `length` entries for the batch op: each of `count` samples once, then
+ * padding. It starts as 0, 1, 2, ..., and can be shuffled by any random stream. */
+void wick_order_plain(int32_t *order, int64_t count, int64_t length);
+void wick_order_shuffled(int32_t *order, int64_t count, int64_t length, uint64_t stream);
+/* Copies the samples that `count` entries of an order name. Padding gets the label -1. */
+void wick_split_gather(const wick_split *split, const int32_t *entries, int64_t count,
+                       uint8_t *images, int32_t *labels);
+
+#endif
