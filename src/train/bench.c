@@ -1,0 +1,87 @@
+#include "train/bench.h"
+
+#include "train/clock.h"
+
+#include <stdlib.h>
+
+enum { WINDOWS = 7 };
+#define WINDOW_SECONDS 0.15
+
+static wick_status write_labels(const wick_step *step, uint64_t stream)
+{
+    const int64_t count = wick_tensor_count(step->labels);
+    const uint64_t classes = (uint64_t)step->logits->buffer.shape.c;
+    int32_t *labels = malloc((size_t)count * sizeof *labels);
+    if (!labels)
+        return wick_fail_allocation();
+    for (int64_t i = 0; i < count; i++)
+        labels[i] = (int32_t)(wick_random_bits(stream, (uint64_t)i) % classes);
+    const wick_status status = wick_write_labels(step->program, step->labels, labels);
+    free(labels);
+    return status;
+}
+
+static wick_status time_window(const wick_step *step, int64_t steps, double *seconds_each)
+{
+    wick_device *device = step->program->runtime->device;
+    const double began = wick_seconds();
+    for (int64_t i = 0; i < steps; i++)
+        WICK_TRY(wick_run(step->program));
+    WICK_TRY(device->wait(device));
+    *seconds_each = (wick_seconds() - began) / (double)steps;
+    return WICK_OK;
+}
+
+wick_status wick_bench_open(wick_runtime *runtime, const wick_step_spec *spec, wick_step *step)
+{
+    const uint64_t seed = runtime->options.seed;
+    WICK_TRY(wick_step_compile(runtime, spec, step));
+    wick_buffer images;
+    WICK_TRY(wick_program_input(step->program, step->images, &images));
+    WICK_TRY(wick_device_fill(runtime->device, &images, (wick_fill){.spread = 1},
+                              wick_random_stream(seed, wick_hash("images"))));
+    WICK_TRY(write_labels(step, wick_random_stream(seed, wick_hash("labels"))));
+    double seconds = 0;
+    return time_window(step, 1, &seconds);
+}
+
+/* Lets the step be recorded and the clocks rise, and gives the steps that fill a window. */
+static wick_status warm_up(const wick_step *step, int64_t *steps)
+{
+    *steps = 1;
+    double spent = 0;
+    while (spent < WINDOW_SECONDS) {
+        double seconds = 0;
+        WICK_TRY(time_window(step, *steps, &seconds));
+        spent += seconds * (double)*steps;
+        *steps = 1 + (int64_t)(WINDOW_SECONDS / fmax(seconds, 1e-6));
+    }
+    return WICK_OK;
+}
+
+static int ascending(const void *a, const void *b)
+{
+    const double difference = *(const double *)a - *(const double *)b;
+    return (difference > 0) - (difference < 0);
+}
+
+wick_status wick_bench_time(const wick_step *step, int64_t steps, wick_timing *timing)
+{
+    int64_t window_steps = 0;
+    WICK_TRY(warm_up(step, &window_steps));
+    steps = steps ? steps : WINDOWS * window_steps;
+    const int64_t windows = wick_min(steps, WINDOWS);
+    double seconds[WINDOWS] = {0};
+    for (int64_t i = 0; i < windows; i++)
+        WICK_TRY(time_window(step, (steps + i) / windows, &seconds[i]));
+    qsort(seconds, (size_t)windows, sizeof *seconds, ascending);
+    const double median = (seconds[(windows - 1) / 2] + seconds[windows / 2]) / 2;
+
+    float loss = 0;
+    wick_step_state state;
+    WICK_TRY(wick_read(step->program, step->loss, &loss));
+    WICK_TRY(wick_runtime_read_state(step->program->runtime, &state));
+    *timing =
+        (wick_timing){steps, 1e3 * median, (seconds[windows - 1] - seconds[0]) / median, loss};
+    return wick_step_state_check(&state);
+}

@@ -1,0 +1,21 @@
+/* Times whole steps by the wall clock. */
+#ifndef WICK_TRAIN_BENCH_H
+#define WICK_TRAIN_BENCH_H
+
+#include "train/step.h"
+
+/* Compiles a step on given floats, fills them from a normal distribution, and runs it once. Free
+ * the step even after a failure. */
+wick_status wick_bench_open(wick_runtime *runtime, const wick_step_spec *spec, wick_step *step);
+
+typedef struct {
+    int64_t steps;  /* that were timed */
+    double step_ms; /* the median of several windows, each of which ends with a wait */
+    double spread;  /* the slowest window less the fastest, as a share of the median */
+    double loss;    /* of the last step */
+} wick_timing;
+
+/* With `steps` at 0, takes about a second's worth. WICK_NOT_FINITE if a loss or weight was not. */
+wick_status wick_bench_time(const wick_step *step, int64_t steps, wick_timing *timing);
+
+#endif

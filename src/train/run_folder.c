@@ -1,0 +1,181 @@
+#include "train/run_folder.h"
+
+#include <cJSON.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define WEIGHTS "weights.safetensors"
+#define BEST "best.safetensors"
+#define METRICS "metrics.csv"
+#define RECORD "run.json"
+#define DEFAULT_PARENT "runs"
+
+static const char *const run_files[] = {WEIGHTS, BEST, METRICS, RECORD};
+
+enum { LONGEST_FOLDER = PATH_MAX - 256, RECORD_VERSION = 1, LONGEST_RECORD = 1 << 20 };
+
+static wick_path file_in(const char *folder, const char *name)
+{
+    wick_path path;
+    snprintf(path.text, sizeof path.text, "%.*s/%.250s", LONGEST_FOLDER, folder, name);
+    return path;
+}
+
+static bool is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+static wick_status cannot_write(wick_status status, const char *path)
+{
+    return wick_fail(status, "cannot write to %s: %s", path, strerror(errno));
+}
+
+wick_status wick_run_folder_check(const char *path, bool overwrite)
+{
+    for (int i = 0; path && !overwrite && i < WICK_LENGTH(run_files); i++)
+        if (access(file_in(path, run_files[i]).text, F_OK) == 0)
+            return wick_fail(WICK_BAD_INPUT,
+                             "%s already holds a run; choose another --out, or add --overwrite",
+                             path);
+    path = path ? path : DEFAULT_PARENT;
+    if (strlen(path) > LONGEST_FOLDER)
+        return wick_fail(WICK_BAD_INPUT, "a run's path has at most %d bytes", LONGEST_FOLDER);
+    /* What counts is the deepest folder that exists. */
+    wick_path existing = file_in(*path == '/' ? "" : ".", "");
+    snprintf(strchr(existing.text, 0), LONGEST_FOLDER + 3, "%s/.", path);
+    while (access(existing.text, W_OK | X_OK) != 0) {
+        char *slash = strrchr(existing.text, '/');
+        if (errno != ENOENT || !slash)
+            return cannot_write(WICK_BAD_INPUT, path);
+        *slash = 0;
+    }
+    return WICK_OK;
+}
+
+static wick_status make_folders(wick_path *path)
+{
+    for (char *slash = path->text; (slash = strchr(slash + 1, '/'));) {
+        *slash = 0;
+        mkdir(path->text, 0777); /* a failure that matters shows below */
+        *slash = '/';
+    }
+    if (mkdir(path->text, 0777) != 0 && !(errno == EEXIST && is_folder(path->text)))
+        return cannot_write(WICK_BAD_INPUT, path->text);
+    return WICK_OK;
+}
+
+wick_status wick_run_folder_create(const char *path, const char *name, const char *data,
+                                   wick_run_folder *folder)
+{
+    *folder = (wick_run_folder){.data = data};
+    snprintf(folder->path.text, sizeof folder->path.text, "%s", path ? path : DEFAULT_PARENT);
+    WICK_TRY(make_folders(&folder->path));
+    /* Whoever makes the folder owns it, so runs that start together never share one. */
+    for (int number = 1; !path; number++) {
+        folder->path = file_in(DEFAULT_PARENT, wick_text_format("%.200s-%d", name, number).text);
+        if (mkdir(folder->path.text, 0777) == 0)
+            break;
+        if (errno != EEXIST)
+            return cannot_write(WICK_BAD_INPUT, folder->path.text);
+    }
+    return WICK_OK;
+}
+
+static wick_status write_record(const wick_run_folder *folder)
+{
+    cJSON *record = cJSON_CreateObject();
+    const bool whole = cJSON_AddNumberToObject(record, "version", RECORD_VERSION) &&
+                       cJSON_AddStringToObject(record, "data", folder->data);
+    char *text = whole ? cJSON_Print(record) : NULL;
+    cJSON_Delete(record);
+    if (!text)
+        return wick_fail_allocation();
+    const wick_status status =
+        wick_file_write(file_in(folder->path.text, RECORD).text, text, strlen(text));
+    cJSON_free(text);
+    return status;
+}
+
+/* Removes an older run's files, so that a folder never mixes two runs. */
+static wick_status claim(wick_run_folder *folder, const char *just_written)
+{
+    if (folder->claimed)
+        return WICK_OK;
+    for (int i = 0; i < WICK_LENGTH(run_files); i++) {
+        const wick_path path = file_in(folder->path.text, run_files[i]);
+        if (strcmp(run_files[i], just_written) != 0 && unlink(path.text) != 0 && errno != ENOENT)
+            return cannot_write(WICK_FAILED, path.text);
+    }
+    folder->claimed = true;
+    return write_record(folder);
+}
+
+wick_status wick_run_folder_record(wick_run_folder *folder, const wick_epoch *epoch)
+{
+    WICK_TRY(claim(folder, ""));
+    const wick_path path = file_in(folder->path.text, METRICS);
+    FILE *file = fopen(path.text, "a");
+    if (!file)
+        return cannot_write(WICK_FAILED, path.text);
+    if (epoch->epoch == 1)
+        fputs("epoch,steps,train_loss,train_accuracy,val_loss,val_accuracy,lr,seconds\n", file);
+    fprintf(file, "%" PRId64 ",%" PRId64 ",%.9g,%.9g,%.9g,%.9g,%.6g,%.3f\n", epoch->epoch,
+            epoch->steps, epoch->train.loss, epoch->train.accuracy, epoch->val.loss,
+            epoch->val.accuracy, epoch->learning_rate, epoch->seconds);
+    const bool failed = ferror(file);
+    if (fclose(file) != 0 || failed)
+        return cannot_write(WICK_FAILED, path.text);
+    return WICK_OK;
+}
+
+wick_status wick_run_folder_save(wick_run_folder *folder, const wick_program *program,
+                                 const wick_weights_info *info, int64_t steps, bool best)
+{
+    const wick_path last = file_in(folder->path.text, WEIGHTS);
+    WICK_TRY(wick_weights_save(program->runtime, program->graph, info, steps, last.text));
+    WICK_TRY(claim(folder, WEIGHTS));
+    if (!best)
+        return WICK_OK;
+    /* A save replaces its file and never changes it, so the best can be a second name for it. */
+    const wick_path path = file_in(folder->path.text, BEST);
+    const wick_path temporary = file_in(folder->path.text, "." BEST ".link");
+    unlink(temporary.text);
+    if (link(last.text, temporary.text) == 0 && rename(temporary.text, path.text) == 0)
+        return WICK_OK;
+    unlink(temporary.text);
+    return wick_weights_save(program->runtime, program->graph, info, steps, path.text);
+}
+
+wick_path wick_run_weights(const char *run)
+{
+    wick_path path;
+    snprintf(path.text, sizeof path.text, "%s", run);
+    return is_folder(run) ? file_in(run, WEIGHTS) : path;
+}
+
+bool wick_run_data(const char *weights, wick_path *data)
+{
+    const char *slash = strrchr(weights, '/');
+    wick_path path;
+    snprintf(path.text, sizeof path.text, "%.*s" RECORD, slash ? (int)(slash + 1 - weights) : 0,
+             weights);
+    char *text = NULL;
+    size_t size = 0;
+    if (wick_file_read(path.text, LONGEST_RECORD, &text, &size) != WICK_OK)
+        return false;
+    cJSON *record = cJSON_Parse(text);
+    const char *found = cJSON_GetStringValue(cJSON_GetObjectItem(record, "data"));
+    const bool known =
+        found && cJSON_GetNumberValue(cJSON_GetObjectItem(record, "version")) == RECORD_VERSION;
+    if (known)
+        snprintf(data->text, sizeof data->text, "%s", found);
+    cJSON_Delete(record);
+    free(text);
+    return known;
+}

@@ -1,0 +1,112 @@
+#include "train/step.h"
+
+#include "layers/batch.h"
+
+#include <inttypes.h>
+
+_Static_assert((int)WICK_BATCH_CHANNELS == (int)WICK_MAX_IMAGE_CHANNELS, "a scale for each mean");
+
+wick_step_spec wick_step_standard(const wick_model *model, wick_mode mode, int64_t batch)
+{
+    wick_step_spec spec = {
+        .model = model,
+        .mode = mode,
+        .batch = batch,
+        .optimizer = {.rule = WICK_SGD, .learning_rate = 1e-4F, .momentum = 0.9F, .accumulate = 1},
+        .images = wick_shape_images(1, model->channels, model->height, model->width)};
+    for (int c = 0; c < WICK_MAX_IMAGE_CHANNELS; c++) {
+        spec.standardization.mean[c] = 0.5F;
+        spec.standardization.deviation[c] = 0.25F;
+    }
+    return spec;
+}
+
+/* Gives the step its byte tensors, and returns the batch that is gathered from them. */
+static wick_tensor *gather(const wick_step_spec *spec, wick_shape shape, wick_step *step,
+                           wick_tensor **labels)
+{
+    wick_graph *graph = step->graph;
+    const bool resident = spec->source == WICK_RESIDENT;
+    const wick_role role = resident ? WICK_STATE : WICK_INPUT;
+    wick_shape images = spec->images;
+    images.n = resident ? images.n : spec->batch;
+    step->images = wick_graph_tensor(graph, role, "#images", images, WICK_UINT8);
+    step->labels =
+        wick_graph_tensor(graph, role, "#labels", wick_shape_vector(images.n), WICK_INT32);
+    if (resident)
+        step->order = wick_graph_tensor(graph, role, "#order",
+                                        wick_shape_vector(spec->order_length), WICK_INT32);
+    else if (wick_graph_ok(graph))
+        step->images->one_use = step->labels->one_use = true;
+
+    wick_batch_options options = {0};
+    if (spec->mode == WICK_TRAINING)
+        options.augment = spec->augment;
+    for (int c = 0; c < shape.c && c < WICK_BATCH_CHANNELS; c++) {
+        options.scale[c] = 1 / (255 * spec->standardization.deviation[c]);
+        options.bias[c] = -spec->standardization.mean[c] / spec->standardization.deviation[c];
+    }
+    return wick_batch(graph, step->images, step->labels, step->order, shape, options, labels);
+}
+
+static wick_status add_nodes(const wick_step_spec *spec, wick_step *step)
+{
+    const wick_model *model = spec->model;
+    wick_graph *graph = step->graph;
+    const wick_shape shape =
+        wick_shape_images(spec->batch, model->channels, model->height, model->width);
+    wick_tensor *x = NULL;
+    wick_tensor *labels = NULL;
+    if (spec->source == WICK_GIVEN) {
+        x = step->images = wick_images(graph, shape.n, shape.c, shape.h, shape.w);
+        labels = step->labels = wick_labels(graph, shape.n);
+    } else {
+        x = gather(spec, shape, step, &labels);
+    }
+    WICK_TRY(wick_model_build(model, graph, x, &step->logits));
+
+    const bool training = spec->mode == WICK_TRAINING;
+    step->loss =
+        wick_cross_entropy(graph, step->logits, labels, training ? spec->label_smoothing : 0);
+    WICK_TRY(wick_graph_status(graph));
+    /* The loss would pass over the labels that have no logit. */
+    if (spec->source != WICK_GIVEN && step->logits->buffer.shape.c < model->classes)
+        return wick_fail(WICK_BAD_INPUT,
+                         "%s gives %" PRId64 " logits for %" PRId64
+                         " classes; end it with \"linear out=classes\"",
+                         model->source, step->logits->buffer.shape.c, model->classes);
+    if (training) {
+        wick_backward(graph, step->loss);
+        wick_optimize(graph, &spec->optimizer);
+    }
+    return wick_graph_status(graph);
+}
+
+wick_status wick_step_build(const wick_runtime *runtime, const wick_step_spec *spec,
+                            wick_step *step)
+{
+    *step = (wick_step){.graph = wick_graph_create(runtime, spec->mode)};
+    WICK_TRY(wick_graph_status(step->graph));
+    const wick_status status = add_nodes(spec, step);
+    if (status != WICK_OK)
+        wick_step_free(step);
+    return status;
+}
+
+wick_status wick_step_compile(wick_runtime *runtime, const wick_step_spec *spec, wick_step *step)
+{
+    WICK_TRY(wick_step_build(runtime, spec, step));
+    const wick_status status = wick_compile(runtime, step->graph, &step->program);
+    if (status != WICK_OK)
+        *step = (wick_step){0};
+    return status;
+}
+
+void wick_step_free(wick_step *step)
+{
+    if (step->program)
+        wick_program_free(step->program);
+    else
+        wick_graph_free(step->graph);
+    *step = (wick_step){0};
+}

@@ -1,0 +1,53 @@
+/* The training loop: epochs of steps, each followed by evaluation and saving. */
+#ifndef WICK_TRAIN_TRAINER_H
+#define WICK_TRAIN_TRAINER_H
+
+#include "train/run_folder.h"
+
+typedef struct {
+    int64_t epoch, epochs;
+    int64_t step, steps; /* within the epoch */
+    double loss;         /* the mean since the last report */
+    double images_per_s;
+    double seconds_left; /* of the whole run */
+} wick_progress;
+
+typedef struct {
+    wick_model *model; /* with its recipe, and at least the set's classes */
+    const wick_dataset *set;
+    wick_standardization standardization;
+    const wick_safetensors *weights; /* to start from, or NULL */
+    const char *out;                 /* NULL for a new folder */
+    int64_t save_every;              /* epochs; the last is always saved */
+
+    /* Each may be NULL. Progress comes about ten times a second. */
+    void (*on_progress)(void *context, const wick_progress *progress);
+    void (*on_epoch)(void *context, const wick_epoch *epoch);
+    void *context;
+    const volatile sig_atomic_t *stop; /* once set, the weights are saved and the run ends */
+} wick_training;
+
+typedef struct {
+    wick_training training;
+    wick_runtime *runtime;
+    wick_weights_info info;
+    wick_optimizer optimizer;
+    wick_feed train, val;
+    wick_run_folder folder;
+    int64_t epochs, steps; /* of the whole run; each pass of an accumulated update is a step */
+
+    wick_step_state state; /* as last read */
+    wick_epoch best;       /* of those that were saved */
+    double began;
+    int64_t steps_per_poll;
+} wick_trainer;
+
+/* Does all that can fail for want of memory or for bad input, so that a run that starts can end.
+ * The runtime must not have trained before. Close the trainer even after a failure. */
+wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *training,
+                              wick_trainer *trainer);
+wick_status wick_trainer_run(wick_trainer *trainer);
+/* Accepts a zeroed one. */
+void wick_trainer_close(wick_trainer *trainer);
+
+#endif
