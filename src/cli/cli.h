@@ -5,6 +5,8 @@
 #include "io/model.h"
 #include "plan/runtime.h"
 
+#include <stdio.h>
+
 typedef struct {
     const char *name;  /* without the dashes */
     const char *value; /* what help calls its value; NULL for a switch */

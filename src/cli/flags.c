@@ -1,8 +1,8 @@
 /* Parses a command's flags from its table, reads their values, and prints its help. */
 #include "cli/cli.h"
 
+#include <ctype.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -94,9 +94,9 @@ void cli_print_help(const cli_arguments *arguments)
            command->operands, *command->operands ? " " : "");
     for (int i = 0; i < arguments->flag_count; i++) {
         const cli_flag *flag = &arguments->flags[i];
-        printf("  --%-24s %s\n",
+        printf("  --%-30s %c%s\n",
                wick_text_format("%s %s", flag->name, flag->value ? flag->value : "").text,
-               flag->help);
+               toupper((unsigned char)*flag->help), flag->help + 1);
     }
     puts("\nExamples:");
     for (const char *line = command->examples; *line;) {

@@ -10,11 +10,11 @@ static const cli_flag model_flags[] = {
 
 static const cli_flag runtime_flags[] = {
     {"device", "auto|cpu|cuda[:N]", "Where to run; auto takes a GPU if there is one"},
-    {"precision", "NAME", "fp32, tf32, bf16 or fp16; by default the fastest safe one"},
+    {"precision", "NAME", "One of fp32, tf32, bf16 and fp16; by default the fastest safe one"},
     {"threads", "N", "CPU threads; by default one for each core"},
     {"memory-limit", "SIZE", "Cap all that Wick allocates on the device: 12GiB, 512MiB"},
     {"workspace-limit", "SIZE", "Cap a convolution's scratch; 0 forbids it"},
-    {"recompute", "auto|off", "auto recomputes activations if the step would not fit"},
+    {"recompute", "auto|off", "With auto, activations are recomputed if the step would not fit"},
     {"deterministic", NULL, "Give the same bytes from run to run"},
     {"without", "STAGE,...", "Turn off fuse, tune, fallback, reuse, recompute, overlap or replay"},
 };
@@ -98,7 +98,7 @@ wick_status cli_open_runtime(const cli_arguments *arguments, uint64_t seed, wick
     cli_notice("using %s (%s) in %s", device->name, device->description,
                wick_precision_name(device->precision));
     if (*(*runtime)->device_notice.text)
-        cli_notice("%s", (*runtime)->device_notice.text);
+        cli_notice("no GPU is used: %s", (*runtime)->device_notice.text);
     return WICK_OK;
 }
 
