@@ -54,6 +54,7 @@ if(command_sources)
   target_link_libraries(wick PRIVATE wick_objects)
 endif()
 
+include(cmake/cpu.cmake)
 include(cmake/embed.cmake)
 include(cmake/cuda.cmake)
 

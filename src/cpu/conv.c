@@ -4,8 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Best guess first. The last suits every convolution and needs no scratch. */
-static const wick_conv_method *const methods[] = {&wick_conv_im2col, &wick_conv_plain};
+WICK_REGISTRY(wick_conv_methods, wick_conv_method);
 
 static wick_conv_job describe(const wick_device *device, const wick_conv *conv)
 {
@@ -19,46 +18,48 @@ static wick_conv_job describe(const wick_device *device, const wick_conv *conv)
                                (int64_t)conv->window.kernel.height * conv->window.kernel.width};
 }
 
+/* NULL if there is none of that name that suits the job. */
+static const wick_conv_method *find(const wick_conv_job *job, const char *name)
+{
+    const int lanes = ((const wick_cpu *)job->device)->lanes;
+    for (const wick_conv_method **at = wick_conv_methods_begin; at < wick_conv_methods_end; at++)
+        if (strcmp((*at)->name, name) == 0 && ((*at)->lanes == 0 || (*at)->lanes == lanes))
+            return (*at)->scratch(job) == WICK_CONV_UNSUITED ? NULL : *at;
+    return NULL;
+}
+
+static wick_status unknown(const char *name)
+{
+    return wick_fail(WICK_BAD_INPUT, "the CPU has no algorithm \"%s\" for this convolution", name);
+}
+
 wick_status wick_cpu_conv_list(wick_device *device, const wick_conv *conv, bool thorough,
                                wick_conv_algorithm *candidates, int *count)
 {
+    /* "direct" suits everything with no scratch, and is quick enough to be always worth timing. */
+    (void)thorough;
+    static const char *const fast[] = {"winograd", "packed", "direct", "im2col", NULL};
+    static const char *const reference[] = {"plain", NULL};
     const wick_conv_job job = describe(device, conv);
-    const bool plain_only = ((const wick_cpu *)device)->plain_only;
-    bool have_lean = false;
     *count = 0;
-    for (int i = 0; i < WICK_LENGTH(methods); i++) {
-        const int64_t scratch = methods[i]->scratch(&job);
-        /* The plain one is slow even to time, so it is only a last resort. */
-        const bool wanted = methods[i] == &wick_conv_plain
-                                ? *count == 0 || (thorough && !have_lean)
-                                : !plain_only && scratch != WICK_CONV_UNSUITED;
-        if (!wanted)
+    for (const char *const *name = ((wick_cpu *)device)->lanes ? fast : reference; *name; name++) {
+        if (!find(&job, *name))
             continue;
-        have_lean |= scratch == 0;
         wick_conv_algorithm *candidate = &candidates[(*count)++];
         *candidate = (wick_conv_algorithm){.status = "ok"};
-        (void)snprintf(candidate->name, sizeof candidate->name, "%s", methods[i]->name);
+        (void)snprintf(candidate->name, sizeof candidate->name, "%s", *name);
         WICK_TRY(wick_cpu_conv_prepare(device, conv, candidate));
     }
     return WICK_OK;
-}
-
-static wick_status find(const wick_conv_job *job, const char *name, const wick_conv_method **method)
-{
-    for (int i = 0; i < WICK_LENGTH(methods); i++) {
-        *method = methods[i];
-        if (strcmp(methods[i]->name, name) == 0 && methods[i]->scratch(job) != WICK_CONV_UNSUITED)
-            return WICK_OK;
-    }
-    return wick_fail(WICK_BAD_INPUT, "the CPU has no algorithm \"%s\" for this convolution", name);
 }
 
 wick_status wick_cpu_conv_prepare(wick_device *device, const wick_conv *conv,
                                   wick_conv_algorithm *algorithm)
 {
     const wick_conv_job job = describe(device, conv);
-    const wick_conv_method *method = NULL;
-    WICK_TRY(find(&job, algorithm->name, &method));
+    const wick_conv_method *method = find(&job, algorithm->name);
+    if (!method)
+        return unknown(algorithm->name);
     algorithm->scratch_bytes = method->scratch(&job) * (int64_t)sizeof(float);
     algorithm->deterministic = true;
     return WICK_OK;
@@ -68,8 +69,9 @@ wick_status wick_cpu_conv_run(wick_device *device, const wick_conv *conv, const 
                               const wick_conv_operands *operands, void *scratch)
 {
     wick_conv_job job = describe(device, conv);
-    const wick_conv_method *method = NULL;
-    WICK_TRY(find(&job, algorithm, &method));
+    const wick_conv_method *method = find(&job, algorithm);
+    if (!method)
+        return unknown(algorithm);
     job.x = operands->x->data;
     job.filter = operands->filter->data;
     job.y = operands->y->data;

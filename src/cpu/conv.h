@@ -22,10 +22,19 @@ typedef struct {
     /* The floats of scratch that it needs, or WICK_CONV_UNSUITED. */
     int64_t (*scratch)(const wick_conv_job *job);
     void (*run)(const wick_conv_job *job);
+    int lanes; /* as for kernels */
 } wick_conv_method;
 enum { WICK_CONV_UNSUITED = -1 };
 
-extern const wick_conv_method wick_conv_plain, wick_conv_im2col;
+static inline int64_t wick_conv_no_scratch(const wick_conv_job *job)
+{
+    (void)job;
+    return 0;
+}
+
+#define WICK_CONV_METHOD(name, scratch, run, lanes) \
+    static const wick_conv_method name##_method = {#name, scratch, run, lanes}; \
+    WICK_REGISTER(wick_conv_methods, wick_conv_method, name##_method)
 
 /* The pixel of x, counted over the batch, under that cell of the window at that pixel of y; or -1
  * in the padding. */

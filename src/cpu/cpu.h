@@ -8,7 +8,7 @@
 typedef struct {
     wick_device device;
     int threads;
-    bool plain_only; /* the reference device */
+    int lanes; /* of the fast kernels in use; 0 on the reference device */
     double *stamps;  /* in ms */
     int stamp_count;
 } wick_cpu;
@@ -18,12 +18,24 @@ static inline int wick_cpu_threads(const wick_device *device)
     return ((const wick_cpu *)device)->threads;
 }
 
-#define WICK_CPU_REGISTER(list, op, function)                                                      \
-    static const wick_named_kernel op##_kernel = {#op, function};                                  \
-    WICK_REGISTER(list, wick_named_kernel, op##_kernel)
+/* The floats in the widest vectors that this processor has and that the fast kernels are built for.
+ * Tests open the device with each narrower width too, halving down to WICK_CPU_LEAST_LANES. */
+int wick_cpu_most_lanes(void);
+enum { WICK_CPU_LEAST_LANES = 4 };
+wick_status wick_cpu_open_with(int threads, int lanes, wick_device **device);
+
+typedef struct {
+    const char *name;
+    wick_kernel *run;
+    int lanes; /* 0 for a plain kernel */
+} wick_cpu_kernel;
+
+#define WICK_CPU_REGISTER(op, function, lanes)                                                     \
+    static const wick_cpu_kernel op##_kernel = {#op, function, lanes};                             \
+    WICK_REGISTER(wick_cpu_kernels, wick_cpu_kernel, op##_kernel)
 
 /* WICK_CPU_KERNEL(relu); makes the function `relu` the plain kernel of the op with that name. */
-#define WICK_CPU_KERNEL(op) WICK_CPU_REGISTER(wick_cpu_plain_kernels, op, op)
+#define WICK_CPU_KERNEL(op) WICK_CPU_REGISTER(op, op, 0)
 
 #define WICK_PRAGMA(text) _Pragma(#text)
 /* Shares the next loop among the threads, unless `work`, in elements, is too little to wake them

@@ -11,7 +11,7 @@
 
 enum { MAX_THREADS = 1024, HUGE_PAGE = 2 << 20 };
 
-WICK_REGISTRY(wick_cpu_plain_kernels, wick_named_kernel);
+WICK_REGISTRY(wick_cpu_kernels, wick_cpu_kernel);
 
 static void close_device(wick_device *device)
 {
@@ -68,19 +68,18 @@ static wick_status finish_work(wick_device *device)
     return WICK_OK;
 }
 
-static wick_kernel *search(const wick_named_kernel **begin, const wick_named_kernel **end,
-                           const char *name)
-{
-    for (; begin < end; begin++)
-        if (strcmp((*begin)->name, name) == 0)
-            return (*begin)->run;
-    return NULL;
-}
-
 static wick_kernel *find_kernel(wick_device *device, const char *name)
 {
-    (void)device;
-    return search(wick_cpu_plain_kernels_begin, wick_cpu_plain_kernels_end, name);
+    wick_kernel *plain = NULL;
+    for (const wick_cpu_kernel **at = wick_cpu_kernels_begin; at < wick_cpu_kernels_end; at++) {
+        if (strcmp((*at)->name, name) != 0)
+            continue;
+        if ((*at)->lanes == ((wick_cpu *)device)->lanes)
+            return (*at)->run;
+        if ((*at)->lanes == 0)
+            plain = (*at)->run;
+    }
+    return plain;
 }
 
 static wick_status stamp(wick_device *device, int slot)
@@ -130,24 +129,34 @@ static const wick_device interface = {
     .conv_run = wick_cpu_conv_run,
 };
 
-static wick_status open_cpu(int threads, bool plain_only, wick_device **device)
+int wick_cpu_most_lanes(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
+        return 16;
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return 8;
+#endif
+    return WICK_CPU_LEAST_LANES;
+}
+
+wick_status wick_cpu_open_with(int threads, int lanes, wick_device **device)
 {
     wick_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu)
         return wick_fail_allocation();
-    *cpu = (wick_cpu){.device = interface, .threads = threads, .plain_only = plain_only};
+    *cpu = (wick_cpu){.device = interface, .threads = threads, .lanes = lanes};
     *device = &cpu->device;
     /* Our threads each call OpenBLAS on a tile. Threads of its own would fight them for cores. */
     openblas_set_num_threads(1);
 
-    const char *version = openblas_get_config();
-    const size_t version_length = strlen("OpenBLAS ") + strcspn(version + strlen("OpenBLAS "), " ");
+    const char *library = openblas_get_config(); /* "OpenBLAS 0.3.21 ..." */
+    const char *version = library + strcspn(library, "0123456789");
     (void)snprintf(cpu->device.description, sizeof cpu->device.description, "%.100s",
                    wick_host_processor("").text);
     (void)snprintf(cpu->device.libraries, sizeof cpu->device.libraries,
-                   "%.*s (%s), %s, %d thread%s", (int)version_length, version,
-                   openblas_get_corename(), plain_only ? "plain kernels" : "fast kernels", threads,
-                   threads == 1 ? "" : "s");
+                   "OpenBLAS %.*s (%s), %d-bit vectors, %d thread%s", (int)strcspn(version, " "),
+                   version, openblas_get_corename(), 32 * lanes, threads, threads == 1 ? "" : "s");
     return WICK_OK;
 }
 
@@ -160,11 +169,11 @@ wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **d
     if (threads < 0 || threads > MAX_THREADS)
         return wick_fail(WICK_BAD_INPUT, "threads must be from 1 to %d, or 0 for all cores",
                          MAX_THREADS);
-    return open_cpu(threads ? threads : wick_host_cores(""), false, device);
+    return wick_cpu_open_with(threads ? threads : wick_host_cores(""), wick_cpu_most_lanes(), device);
 }
 
 wick_status wick_cpu_open_reference(wick_device **device)
 {
     *device = NULL;
-    return open_cpu(1, true, device);
+    return wick_cpu_open_with(1, 0, device);
 }

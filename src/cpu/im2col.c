@@ -139,4 +139,4 @@ static int64_t scratch(const wick_conv_job *job)
     return wick_conv_is_matmul(job->conv) ? 0 : chunk_rows(job) * length;
 }
 
-const wick_conv_method wick_conv_im2col = {"im2col", scratch, run};
+WICK_CONV_METHOD(im2col, scratch, run, 0);

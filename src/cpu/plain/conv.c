@@ -59,10 +59,4 @@ static void run(const wick_conv_job *job)
                 (conv->pass == WICK_FORWARD ? forward : pass_back)(job, pixel, out);
 }
 
-static int64_t no_scratch(const wick_conv_job *job)
-{
-    (void)job;
-    return 0;
-}
-
-const wick_conv_method wick_conv_plain = {"plain", no_scratch, run};
+WICK_CONV_METHOD(plain, wick_conv_no_scratch, run, 0);

@@ -21,7 +21,7 @@
             wick_plain_sum_channels(&call->out[0], &call->out[1]);                                 \
         return WICK_OK;                                                                            \
     }                                                                                              \
-    WICK_CPU_REGISTER(wick_cpu_plain_kernels, name, name##_all)
+    WICK_CPU_REGISTER(name, name##_all, 0)
 
 static float logistic(float x)
 {

@@ -1,4 +1,4 @@
-/* What several plain kernels share. */
+/* What several plain kernels share, with each other and with the fast ones. */
 #ifndef WICK_CPU_PLAIN_PLAIN_H
 #define WICK_CPU_PLAIN_PLAIN_H
 
@@ -41,6 +41,14 @@ static inline wick_box wick_pool_readers(const wick_window *window, wick_shape y
                                     (column - window->kernel.width + stride.width) / stride.width,
                                     column / stride.width + 1},
                          y);
+}
+
+/* For an average. Padding counts; what a rounded-up size adds beyond it does not. */
+static inline float wick_pool_divisor(const wick_window *window, wick_shape x, int64_t h, int64_t w)
+{
+    const wick_box box = wick_pool_window(window, h, w);
+    return (float)((wick_min(box.bottom, x.h + window->pad.height) - box.top) *
+                   (wick_min(box.right, x.w + window->pad.width) - box.left));
 }
 
 /* Which cell of the window `box` is x's pixel (h, w). */

@@ -107,14 +107,6 @@ static wick_status maxpool_backward(wick_device *device, const wick_call *call)
 }
 WICK_CPU_KERNEL(maxpool_backward);
 
-/* Padding counts; what a rounded-up size adds beyond it does not. */
-static float divisor(const wick_window *window, wick_shape x, int64_t h, int64_t w)
-{
-    const wick_box box = wick_pool_window(window, h, w);
-    return (float)((wick_min(box.bottom, x.h + window->pad.height) - box.top) *
-                   (wick_min(box.right, x.w + window->pad.width) - box.left));
-}
-
 static wick_status avgpool(wick_device *device, const wick_call *call)
 {
     const wick_window *window = &call->attributes->window;
@@ -128,7 +120,7 @@ static wick_status avgpool(wick_device *device, const wick_call *call)
         for (int64_t h = inside.top; h < inside.bottom; h++)
             for (int64_t w = inside.left; w < inside.right; w++)
                 sum += input_value(call, index_of(x, at, h, w));
-        ((float *)call->out[0].data)[i] = (float)sum / divisor(window, x, at.h, at.w);
+        ((float *)call->out[0].data)[i] = (float)sum / wick_pool_divisor(window, x, at.h, at.w);
     }
     return WICK_OK;
 }
@@ -146,7 +138,7 @@ static wick_status avgpool_backward(wick_device *device, const wick_call *call)
         float sum = 0;
         for (int64_t h = readers.top; h < readers.bottom; h++)
             for (int64_t w = readers.left; w < readers.right; w++)
-                sum += input_value(call, index_of(y, at, h, w)) / divisor(window, x, h, w);
+                sum += input_value(call, index_of(y, at, h, w)) / wick_pool_divisor(window, x, h, w);
         ((float *)call->out[0].data)[i] = sum;
     }
     return WICK_OK;

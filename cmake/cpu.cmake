@@ -1,0 +1,20 @@
+# On x86-64 the CPU's fast kernels are also built for AVX2 and for AVX-512. The device chooses when
+# it opens, so the binary still runs on any processor.
+file(GLOB fast_sources CONFIGURE_DEPENDS src/cpu/fast/*.c)
+set(fast_options -O3 -ffp-contract=fast -fno-math-errno)
+set_source_files_properties(${fast_sources} PROPERTIES COMPILE_OPTIONS "${fast_options}")
+
+function(wick_add_vector_width lanes)
+  foreach(source ${fast_sources})
+    get_filename_component(name ${source} NAME)
+    set(variant ${CMAKE_CURRENT_BINARY_DIR}/lanes${lanes}/${name})
+    file(CONFIGURE OUTPUT ${variant} CONTENT "#define WICK_LANES ${lanes}\n#include \"cpu/fast/${name}\"\n")
+    set_source_files_properties(${variant} PROPERTIES COMPILE_OPTIONS "${fast_options};${ARGN}")
+    target_sources(wick_objects PRIVATE ${variant})
+  endforeach()
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  wick_add_vector_width(8 -mavx2 -mfma)
+  wick_add_vector_width(16 -mavx512f -mavx512dq -mfma -mprefer-vector-width=512)
+endif()

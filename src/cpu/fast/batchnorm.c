@@ -1,0 +1,124 @@
+/* Batch norm in one pass for each op. */
+#include "cpu/fast/norm.h"
+#include "cpu/plain/plain.h"
+
+/* Sums are of the distance from the first pixel: squares of x itself would lose the variance of a
+ * channel whose mean is large. */
+static void sum_moments(const wick_call *call, wick_strip strip)
+{
+    const wick_shape shape = call->in[0].shape;
+    const float *x = call->in[0].data;
+    WICK_FOR_STRIP (strip, shape) {
+        const wick_floats distance = wick_load_some(x + i, left) - wick_load_some(x + c, left);
+        wick_strip_add(strip, 0, c, distance);
+        wick_strip_add(strip, 1, c, distance * distance);
+    }
+}
+
+static void store_statistics(const wick_call *call, int64_t c, double sum, double squares)
+{
+    const double rows = (double)wick_shape_rows(call->in[0].shape);
+    const double variance = squares / rows - sum / rows * sum / rows;
+    wick_plain_store_statistics(call, c, ((const float *)call->in[0].data)[c] + sum / rows,
+                                variance < 0 ? 0 : variance);
+}
+
+static wick_status batchnorm_statistics(wick_device *device, const wick_call *call)
+{
+    return wick_sweep(device, call, call->in[0].shape, sum_moments, store_statistics);
+}
+WICK_FAST_KERNEL(batchnorm_statistics);
+
+/* With a gate, channels come in eights, so a vector's bits are half a byte, one byte or two. */
+WICK_INLINE void store_gate(uint8_t *gate, int64_t i, int64_t left, wick_ints open)
+{
+    const unsigned bits = wick_to_bits(open);
+    gate[i >> 3] = (uint8_t)(WICK_LANES < 8 && i & 4 ? gate[i >> 3] | bits << 4 : bits);
+    if (WICK_LANES > 8 && left > 8)
+        gate[(i >> 3) + 1] = (uint8_t)(bits >> 8);
+}
+
+WICK_INLINE wick_ints load_gate(const uint8_t *gate, int64_t i, int64_t left)
+{
+    const unsigned high = WICK_LANES > 8 && left > 8 ? gate[(i >> 3) + 1] : 0;
+    return wick_from_bits((gate[i >> 3] | high << 8) >> (i & 4));
+}
+
+static void normalise_strip(const wick_call *call, wick_strip strip)
+{
+    const wick_shape shape = call->out[0].shape;
+    const wick_norm norm = wick_norm_of(call);
+    const float *residual = call->in[WICK_NORM_RESIDUAL].data;
+    const bool relu = call->attributes->relu;
+    float *result = call->out[0].data;
+    uint8_t *gate = call->out[1].data;
+    WICK_FOR_STRIP (strip, shape) {
+        const wick_floats x = wick_load_some(norm.x + i, left);
+        wick_floats y = wick_scale_and_shift(&norm, wick_normalise(&norm, x, c, left), c, left);
+        if (residual)
+            y += wick_load_some(residual + i, left);
+        wick_store_some(result + i, relu ? wick_relu(y) : y, left);
+        if (gate)
+            store_gate(gate, i, left, y > 0);
+    }
+}
+
+static wick_status batchnorm(wick_device *device, const wick_call *call)
+{
+    return wick_sweep(device, call, call->out[0].shape, normalise_strip, NULL);
+}
+WICK_FAST_KERNEL(batchnorm);
+
+/* Both ops of the gradient start from the same g: one sums it, and the other makes dx. */
+WICK_INLINE void pass_back(const wick_call *call, wick_strip strip, bool sums)
+{
+    const wick_shape shape = call->in[WICK_NORM_X].shape;
+    const wick_norm norm = wick_norm_of(call);
+    const float *dy = call->in[WICK_NORM_DY].data;
+    const uint8_t *gate = call->in[WICK_NORM_GATE].data;
+    const bool relu = call->attributes->relu;
+    float *result = call->out[sums ? 2 : 0].data;
+    WICK_FOR_STRIP (strip, shape) {
+        const wick_floats normalised =
+            wick_normalise(&norm, wick_load_some(norm.x + i, left), c, left);
+        wick_floats g = wick_load_some(dy + i, left);
+        if (gate)
+            g = wick_where(load_gate(gate, i, left), g);
+        if (relu)
+            g = wick_where(wick_scale_and_shift(&norm, normalised, c, left) > 0, g);
+        if (sums) {
+            wick_strip_add(strip, 0, c, g * normalised);
+            wick_strip_add(strip, 1, c, g);
+        }
+        if (result)
+            wick_store_some(result + i, sums ? g : wick_norm_dx(&norm, normalised, g, c, left), left);
+    }
+}
+
+static void sum_gradients(const wick_call *call, wick_strip strip)
+{
+    pass_back(call, strip, true);
+}
+
+static void store_gradients(const wick_call *call, int64_t c, double scale, double shift)
+{
+    ((float *)call->out[0].data)[c] = (float)scale;
+    ((float *)call->out[1].data)[c] = (float)shift;
+}
+
+static wick_status batchnorm_sums(wick_device *device, const wick_call *call)
+{
+    return wick_sweep(device, call, call->in[WICK_NORM_X].shape, sum_gradients, store_gradients);
+}
+WICK_FAST_KERNEL(batchnorm_sums);
+
+static void make_dx(const wick_call *call, wick_strip strip)
+{
+    pass_back(call, strip, false);
+}
+
+static wick_status batchnorm_backward(wick_device *device, const wick_call *call)
+{
+    return wick_sweep(device, call, call->out[0].shape, make_dx, NULL);
+}
+WICK_FAST_KERNEL(batchnorm_backward);

@@ -1,0 +1,51 @@
+/* Batch norm's formulas on vectors, for the kernels that are fused with it. */
+#ifndef WICK_CPU_FAST_NORM_H
+#define WICK_CPU_FAST_NORM_H
+
+#include "cpu/fast/sweep.h"
+
+/* A call's inputs, copied to where no store can seem to change them. */
+typedef struct {
+    const float *x, *mean, *inverse_deviation, *scale, *shift, *scale_gradient, *shift_gradient;
+    float share; /* of each row in the statistics */
+} wick_norm;
+
+static inline wick_norm wick_norm_of(const wick_call *call)
+{
+    const wick_buffer *in = call->in;
+    const float *statistics = in[WICK_NORM_STATISTICS].data;
+    return (wick_norm){
+        in[WICK_NORM_X].data,
+        statistics,
+        statistics ? statistics + in[WICK_NORM_X].shape.c : NULL,
+        in[WICK_NORM_SCALE].data,
+        in[WICK_NORM_SHIFT].data,
+        in[WICK_NORM_SCALE_GRADIENT].data,
+        in[WICK_NORM_SHIFT_GRADIENT].data,
+        call->attributes->fixed_statistics ? 0 : 1 / (float)wick_shape_rows(in[WICK_NORM_X].shape)};
+}
+
+WICK_INLINE wick_floats wick_normalise(const wick_norm *norm, wick_floats x, int64_t c, int64_t left)
+{
+    return (x - wick_load_some(norm->mean + c, left)) *
+           wick_load_some(norm->inverse_deviation + c, left);
+}
+
+WICK_INLINE wick_floats wick_scale_and_shift(const wick_norm *norm, wick_floats normalised,
+                                             int64_t c, int64_t left)
+{
+    return normalised * wick_load_some(norm->scale + c, left) +
+           wick_load_some(norm->shift + c, left);
+}
+
+WICK_INLINE wick_floats wick_norm_dx(const wick_norm *norm, wick_floats normalised, wick_floats g,
+                                     int64_t c, int64_t left)
+{
+    if (norm->share > 0)
+        g -= norm->share * (wick_load_some(norm->shift_gradient + c, left) +
+                            normalised * wick_load_some(norm->scale_gradient + c, left));
+    return g * wick_load_some(norm->scale + c, left) *
+           wick_load_some(norm->inverse_deviation + c, left);
+}
+
+#endif
