@@ -32,8 +32,8 @@ static inline int64_t wick_conv_no_scratch(const wick_conv_job *job)
     return 0;
 }
 
-#define WICK_CONV_METHOD(name, scratch, run, lanes) \
-    static const wick_conv_method name##_method = {#name, scratch, run, lanes}; \
+#define WICK_CONV_METHOD(name, scratch, run, lanes)                                                \
+    static const wick_conv_method name##_method = {#name, scratch, run, lanes};                    \
     WICK_REGISTER(wick_conv_methods, wick_conv_method, name##_method)
 
 /* The pixel of x, counted over the batch, under that cell of the window at that pixel of y; or -1

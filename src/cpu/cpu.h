@@ -8,8 +8,8 @@
 typedef struct {
     wick_device device;
     int threads;
-    int lanes; /* of the fast kernels in use; 0 on the reference device */
-    double *stamps;  /* in ms */
+    int lanes;      /* of the fast kernels in use; 0 on the reference device */
+    double *stamps; /* in ms */
     int stamp_count;
 } wick_cpu;
 

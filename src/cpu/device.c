@@ -169,7 +169,8 @@ wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **d
     if (threads < 0 || threads > MAX_THREADS)
         return wick_fail(WICK_BAD_INPUT, "threads must be from 1 to %d, or 0 for all cores",
                          MAX_THREADS);
-    return wick_cpu_open_with(threads ? threads : wick_host_cores(""), wick_cpu_most_lanes(), device);
+    return wick_cpu_open_with(threads ? threads : wick_host_cores(""), wick_cpu_most_lanes(),
+                              device);
 }
 
 wick_status wick_cpu_open_reference(wick_device **device)

@@ -91,7 +91,8 @@ WICK_INLINE void pass_back(const wick_call *call, wick_strip strip, bool sums)
             wick_strip_add(strip, 1, c, g);
         }
         if (result)
-            wick_store_some(result + i, sums ? g : wick_norm_dx(&norm, normalised, g, c, left), left);
+            wick_store_some(result + i, sums ? g : wick_norm_dx(&norm, normalised, g, c, left),
+                            left);
     }
 }
 

@@ -42,9 +42,9 @@ static void find_corners(const wick_conv_job *job, piece part, corner *corners)
     int64_t h = part.row / y.w % y.h;
     int64_t w = part.row % y.w;
     for (int64_t i = 0; i < part.rows; i++) {
-        corners[i] = (corner){job->x + n * x.h * x.w * x.c,
-                              h * window->stride.height - window->pad.height,
-                              (w * window->stride.width - window->pad.width) * x.c};
+        corners[i] =
+            (corner){job->x + n * x.h * x.w * x.c, h * window->stride.height - window->pad.height,
+                     (w * window->stride.width - window->pad.width) * x.c};
         w = w + 1 < y.w ? w + 1 : 0;
         h += w == 0;
         n += h == y.h;
@@ -68,8 +68,9 @@ WICK_INLINE void add_run(float *to, const float *from, int64_t count)
         wick_store_some(to + i, wick_load_some(to + i, count - i) + wick_load(from + i), count - i);
 }
 
-/* Copies a piece of the patches from x or, with `back`, adds it to dx. It goes by runs: columns that
- * lie side by side in x too. Those are a cell's channels, or at best a whole row of the window. */
+/* Copies a piece of the patches from x or, with `back`, adds it to dx. It goes by runs: columns
+ * that lie side by side in x too. Those are a cell's channels, or at best a whole row of the
+ * window. */
 WICK_INLINE void move_patches(const wick_conv_job *job, piece part, float *patches, bool back)
 {
     const wick_window window = job->conv->window;
@@ -154,8 +155,8 @@ static void pack_filter(const wick_conv_job *job)
         const int64_t row = task % blocks * PIECE_COLUMNS;
         const int64_t column = task / blocks % panels * WICK_PANEL;
         pack_panel(job,
-                   (piece){task / blocks / panels, row, wick_min(PIECE_COLUMNS, depth - row), column,
-                           wick_min(WICK_PANEL, columns - column)},
+                   (piece){task / blocks / panels, row, wick_min(PIECE_COLUMNS, depth - row),
+                           column, wick_min(WICK_PANEL, columns - column)},
                    job->scratch + (task / blocks * depth + row) * WICK_PANEL);
     }
 }
@@ -260,12 +261,14 @@ static void data_gradient(const wick_conv_job *job)
         const int64_t count = wick_min(images, x.n - n);
         const int64_t end = (n + count) * pixels;
         if (!job->conv->accumulate)
-            memset(job->x + n * x.h * x.w * x.c, 0, (size_t)(count * x.h * x.w * x.c) * sizeof(float));
+            memset(job->x + n * x.h * x.w * x.c, 0,
+                   (size_t)(count * x.h * x.w * x.c) * sizeof(float));
         for (int64_t row = n * pixels; row < end; row += PIECE_ROWS)
             for (int64_t group = 0; group < job->conv->groups; group++)
                 for (int64_t column = 0; column < length; column += PIECE_COLUMNS)
-                    data_gradient_piece(job, (piece){group, row, wick_min(PIECE_ROWS, end - row),
-                                                     column, wick_min(PIECE_COLUMNS, length - column)});
+                    data_gradient_piece(job,
+                                        (piece){group, row, wick_min(PIECE_ROWS, end - row), column,
+                                                wick_min(PIECE_COLUMNS, length - column)});
     }
 }
 
@@ -335,12 +338,12 @@ static void filter_gradient(const wick_conv_job *job)
     for (int64_t task = 0; task < slices * groups * across; task++) {
         const int64_t slice = task / across / groups;
         const int64_t column = task % across * width;
-        filter_gradient_piece(
-            job,
-            (piece){task / across % groups, slice * height, wick_min(height, rows - slice * height),
-                    column, wick_min(width, length - column)},
-            slice ? job->scratch + (slice - 1) * filter_floats(job) : job->filter,
-            slice == 0 && job->conv->accumulate);
+        filter_gradient_piece(job,
+                              (piece){task / across % groups, slice * height,
+                                      wick_min(height, rows - slice * height), column,
+                                      wick_min(width, length - column)},
+                              slice ? job->scratch + (slice - 1) * filter_floats(job) : job->filter,
+                              slice == 0 && job->conv->accumulate);
     }
     if (slices > 1)
         add_partial_sums(job, slices - 1);

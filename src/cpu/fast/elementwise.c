@@ -9,7 +9,8 @@ static wick_status add(wick_device *device, const wick_call *call)
     const int64_t count = wick_shape_count(call->out[0].shape);
     WICK_PARALLEL_FOR(device, count)
     for (int64_t i = 0; i < count; i += WICK_LANES)
-        wick_store_some(sum + i, wick_load_some(a + i, count - i) + wick_load_some(b + i, count - i),
+        wick_store_some(sum + i,
+                        wick_load_some(a + i, count - i) + wick_load_some(b + i, count - i),
                         count - i);
     return WICK_OK;
 }

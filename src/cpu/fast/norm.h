@@ -25,7 +25,8 @@ static inline wick_norm wick_norm_of(const wick_call *call)
         call->attributes->fixed_statistics ? 0 : 1 / (float)wick_shape_rows(in[WICK_NORM_X].shape)};
 }
 
-WICK_INLINE wick_floats wick_normalise(const wick_norm *norm, wick_floats x, int64_t c, int64_t left)
+WICK_INLINE wick_floats wick_normalise(const wick_norm *norm, wick_floats x, int64_t c,
+                                       int64_t left)
 {
     return (x - wick_load_some(norm->mean + c, left)) *
            wick_load_some(norm->inverse_deviation + c, left);

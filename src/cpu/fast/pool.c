@@ -26,7 +26,8 @@ WICK_INLINE pooled pool_window(const pool *p, kind how, const float *image, wick
 {
     const wick_box inside = wick_box_clip(window, p->x);
     pooled best = {.y = (wick_floats){0} - (how == AVERAGE ? 0 : INFINITY),
-                   .winners = (wick_ints){0} + (int32_t)wick_box_cell(window, inside.top, inside.left)};
+                   .winners =
+                       (wick_ints){0} + (int32_t)wick_box_cell(window, inside.top, inside.left)};
     for (int64_t h = inside.top; h < inside.bottom; h++)
         for (int64_t w = inside.left; w < inside.right; w++) {
             const wick_floats x = wick_load_some(image + (h * p->x.w + w) * p->x.c, left);
@@ -35,8 +36,9 @@ WICK_INLINE pooled pool_window(const pool *p, kind how, const float *image, wick
                 continue;
             }
             const wick_floats y =
-                how == MAX ? x
-                           : wick_scale_and_shift(&p->norm, wick_normalise(&p->norm, x, c, left), c, left);
+                how == MAX
+                    ? x
+                    : wick_scale_and_shift(&p->norm, wick_normalise(&p->norm, x, c, left), c, left);
             const wick_ints wins = (y > best.y) | wick_is_nan(y);
             best.y = wick_select(wins, y, best.y);
             best.winning_x = wick_select(wins, x, best.winning_x);
@@ -51,8 +53,8 @@ WICK_INLINE pooled pool_window(const pool *p, kind how, const float *image, wick
 
 WICK_INLINE void pool_strip(const wick_call *call, wick_strip strip, kind how)
 {
-    const pool p = {call->attributes->window, call->in[0].shape, call->out[0].shape,
-                    wick_norm_of(call),       call->in[0].data,  call->out[1].data,
+    const pool p = {call->attributes->window, call->in[0].shape,     call->out[0].shape,
+                    wick_norm_of(call),       call->in[0].data,      call->out[1].data,
                     call->out[1].type,        call->attributes->relu};
     float *y = call->out[0].data;
     float *winning_x = call->out[2].data;
@@ -102,9 +104,14 @@ WICK_INLINE void unpool_strip(const wick_call *call, wick_strip strip, kind how)
 {
     const wick_buffer *dy = &call->in[how == MAX_OF_NORM ? WICK_NORM_DY : 0];
     const wick_buffer *winners = &call->in[how == MAX_OF_NORM ? WICK_NORM_GATE : 1];
-    const pool p = {call->attributes->window, call->out[0].shape, dy->shape,
-                    how == MAX_OF_NORM ? wick_norm_of(call) : (wick_norm){0}, dy->data,
-                    winners->data, winners->type, false};
+    const pool p = {call->attributes->window,
+                    call->out[0].shape,
+                    dy->shape,
+                    how == MAX_OF_NORM ? wick_norm_of(call) : (wick_norm){0},
+                    dy->data,
+                    winners->data,
+                    winners->type,
+                    false};
     float *dx = call->out[0].data;
     for (int64_t line = strip.first_line; line < strip.end_line; line++) {
         const int64_t first = line / p.x.h * p.y.h * p.y.w * p.y.c;
@@ -143,6 +150,7 @@ WICK_INLINE void unpool_strip(const wick_call *call, wick_strip strip, kind how)
 POOL_KERNEL(maxpool, pool_strip, MAX, NULL);
 POOL_KERNEL(batchnorm_pool, pool_strip, MAX_OF_NORM, NULL);
 POOL_KERNEL(avgpool, pool_strip, AVERAGE, NULL);
-POOL_KERNEL(maxpool_backward, unpool_strip, MAX, call->out[1].data ? wick_store_bias_gradient : NULL);
+POOL_KERNEL(maxpool_backward, unpool_strip, MAX,
+            call->out[1].data ? wick_store_bias_gradient : NULL);
 POOL_KERNEL(batchnorm_pool_backward, unpool_strip, MAX_OF_NORM, NULL);
 POOL_KERNEL(avgpool_backward, unpool_strip, AVERAGE, NULL);

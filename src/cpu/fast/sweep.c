@@ -16,8 +16,11 @@ static void sweep_slice(const wick_call *call, wick_strip slice, int64_t strip_l
     for (int64_t line = slice.first_line; line < slice.end_line; line += strip_lines) {
         for (int which = 0; which < 2; which++)
             memset(sums[which], 0, (size_t)wick_round_up(width, WICK_LANES) * sizeof(float));
-        kernel(call, (wick_strip){line, wick_min(line + strip_lines, slice.end_line),
-                                  slice.first_channel, slice.end_channel, {sums[0], sums[1]}});
+        kernel(call, (wick_strip){line,
+                                  wick_min(line + strip_lines, slice.end_line),
+                                  slice.first_channel,
+                                  slice.end_channel,
+                                  {sums[0], sums[1]}});
         for (int which = 0; which < 2; which++)
             for (int64_t c = 0; c < width; c++)
                 totals[which][c] += sums[which][c];
@@ -37,8 +40,11 @@ wick_status wick_sweep(const wick_device *device, const wick_call *call, wick_sh
         WICK_PARALLEL_FOR(device, count)
         for (int64_t slice = 0; slice < slices; slice++)
             sweep_slice(call,
-                        (wick_strip){lines * slice / slices, lines * (slice + 1) / slices, first,
-                                     first + width, {NULL}},
+                        (wick_strip){lines * slice / slices,
+                                     lines * (slice + 1) / slices,
+                                     first,
+                                     first + width,
+                                     {NULL}},
                         wick_divide_up(STRIP_PIXELS, shape.w), kernel, totals[slice]);
         for (int64_t slice = 1; finish && slice < slices; slice++)
             for (int which = 0; which < 2; which++)

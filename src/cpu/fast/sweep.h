@@ -29,7 +29,7 @@ wick_status wick_sweep(const wick_device *device, const wick_call *call, wick_sh
 #define WICK_FOR_STRIP(strip, shape)                                                               \
     for (int64_t pixel = (strip).first_line * (shape).w; pixel < (strip).end_line * (shape).w;     \
          pixel++)                                                                                  \
-    WICK_FOR_CHANNELS(strip, shape, pixel)
+        WICK_FOR_CHANNELS (strip, shape, pixel)
 
 WICK_INLINE void wick_strip_add(wick_strip strip, int which, int64_t c, wick_floats values)
 {

@@ -51,8 +51,8 @@ WICK_INLINE int change_with(change c, int64_t begin, int64_t end, int moments, b
     for (int64_t i = begin; i < end; i++) {
         float first = moments > 0 ? c.first[i] : 0;
         float second = moments > 1 ? c.second[i] : 0;
-        const float weight =
-            wick_update_weight(&c.optimizer, &c.factors, c.weight[i], c.gradient[i], &first, &second);
+        const float weight = wick_update_weight(&c.optimizer, &c.factors, c.weight[i],
+                                                c.gradient[i], &first, &second);
         c.weight[i] = weight;
         if (moments > 0)
             c.first[i] = first;
@@ -81,8 +81,11 @@ static wick_status update(wick_device *device, const wick_call *call)
     int bad[SLICES] = {0};
     for (int i = 0; !factors.skip && i < call->in_count - 1; i++) {
         const wick_buffer *slots = &call->out[(ptrdiff_t)i * WICK_UPDATE_SLOTS];
-        const change c = {options->optimizer, factors, call->in[1 + i].data,
-                          slots[WICK_UPDATE_WEIGHT].data, slots[WICK_UPDATE_FIRST].data,
+        const change c = {options->optimizer,
+                          factors,
+                          call->in[1 + i].data,
+                          slots[WICK_UPDATE_WEIGHT].data,
+                          slots[WICK_UPDATE_FIRST].data,
                           slots[WICK_UPDATE_SECOND].data};
         const int64_t count = wick_shape_count(call->in[1 + i].shape);
         WICK_PARALLEL_FOR(device, count)

@@ -1,5 +1,6 @@
-/* A vector of floats. Each file in this folder is built once for every WICK_LANES (cmake/cpu.cmake).
- * Arithmetic uses the compiler's vector types; only what they cannot say needs intrinsics. */
+/* A vector of floats. Each file in this folder is built once for every WICK_LANES
+ * (cmake/cpu.cmake). Arithmetic uses the compiler's vector types; only what they cannot say needs
+ * intrinsics. */
 #ifndef WICK_CPU_FAST_VECTOR_H
 #define WICK_CPU_FAST_VECTOR_H
 

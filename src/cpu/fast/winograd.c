@@ -340,15 +340,29 @@ static wick_product product_at(const layout *plan, int64_t point, int64_t first,
     const points out = plan->out_points;
     const points filter = plan->filter;
     if (plan->job->conv->pass == WICK_FILTER_GRADIENT)
-        return (wick_product){plan->out.shape.c, plan->in.shape.c, count,
-                              .a = out.data + point * out.plane, 1, out.row,
-                              .b = in.data + point * in.plane, WICK_PANEL, in.row,
-                              .c = filter.data + point * filter.plane, filter.row,
+        return (wick_product){plan->out.shape.c,
+                              plan->in.shape.c,
+                              count,
+                              .a = out.data + point * out.plane,
+                              1,
+                              out.row,
+                              .b = in.data + point * in.plane,
+                              WICK_PANEL,
+                              in.row,
+                              .c = filter.data + point * filter.plane,
+                              filter.row,
                               .add = first > 0};
-    return (wick_product){count, plan->out.shape.c, plan->in.shape.c,
-                          .a = in.data + point * in.plane, in.row, 1,
-                          .b = filter.data + point * filter.plane, filter.row, WICK_PANEL,
-                          .c = out.data + point * out.plane, out.row};
+    return (wick_product){count,
+                          plan->out.shape.c,
+                          plan->in.shape.c,
+                          .a = in.data + point * in.plane,
+                          in.row,
+                          1,
+                          .b = filter.data + point * filter.plane,
+                          filter.row,
+                          WICK_PANEL,
+                          .c = out.data + point * out.plane,
+                          out.row};
 }
 
 /* 36 products do not divide evenly among many threads, so their rows are shared out instead. */

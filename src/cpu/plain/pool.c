@@ -138,7 +138,8 @@ static wick_status avgpool_backward(wick_device *device, const wick_call *call)
         float sum = 0;
         for (int64_t h = readers.top; h < readers.bottom; h++)
             for (int64_t w = readers.left; w < readers.right; w++)
-                sum += input_value(call, index_of(y, at, h, w)) / wick_pool_divisor(window, x, h, w);
+                sum +=
+                    input_value(call, index_of(y, at, h, w)) / wick_pool_divisor(window, x, h, w);
         ((float *)call->out[0].data)[i] = sum;
     }
     return WICK_OK;
