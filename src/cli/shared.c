@@ -74,6 +74,9 @@ wick_status cli_runtime_options(const cli_arguments *arguments, uint64_t seed,
     WICK_TRY(cli_choice(arguments, "recompute", recomputing, 2, &never_recompute));
     WICK_TRY(cli_integer(arguments, "threads", 0, 1024, &threads));
     WICK_TRY(cli_bytes(arguments, "memory-limit", &options->memory_limit));
+    if (options->memory_limit == 0)
+        return wick_fail(WICK_BAD_INPUT,
+                         "--memory-limit cannot be 0; leave it out to allow all that is free");
     WICK_TRY(cli_bytes(arguments, "workspace-limit", &options->workspace_limit));
     if (cli_value(arguments, "device"))
         options->device = cli_value(arguments, "device");

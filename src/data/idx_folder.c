@@ -68,6 +68,7 @@ static int role_of(const char *path, const char *name)
 typedef struct {
     char folder[PATH_MAX];
     const char *named;                    /* the file that the user gave, or NULL */
+    wick_text first;                      /* the first file that counted: all must be of its set */
     wick_text names[WICK_SPLIT_COUNT][2]; /* by role; empty if there is none */
 } listing;
 
@@ -90,12 +91,14 @@ static wick_status consider(listing *found, const char *name)
     const int role = role_of(path_in(found, name).text, name);
     if (role == NOT_IDX)
         return WICK_OK;
-    wick_text *slot = &found->names[file.split][role];
-    if (*slot->text && strcmp(file.set.text, read_name(slot->text).set.text) != 0)
+    if (!*found->first.text)
+        found->first = wick_text_format("%s", name);
+    if (strcmp(file.set.text, read_name(found->first.text).set.text) != 0)
         return wick_fail(WICK_BAD_INPUT,
                          "%s holds more than one data set, such as %s and %s; name a file of the "
                          "one that you want",
-                         found->folder, slot->text, name);
+                         found->folder, found->first.text, name);
+    wick_text *slot = &found->names[file.split][role];
     /* Of a file and its gzipped copy, the plain one sorts first. */
     if (!*slot->text || (found->named && strcmp(name, found->named) == 0))
         *slot = wick_text_format("%s", name);

@@ -2,8 +2,6 @@
 
 #include "layers/batch.h"
 
-#include <inttypes.h>
-
 _Static_assert((int)WICK_BATCH_CHANNELS == (int)WICK_MAX_IMAGE_CHANNELS, "a scale for each mean");
 
 wick_step_spec wick_step_standard(const wick_model *model, wick_mode mode, int64_t batch)
@@ -68,13 +66,6 @@ static wick_status add_nodes(const wick_step_spec *spec, wick_step *step)
     const bool training = spec->mode == WICK_TRAINING;
     step->loss =
         wick_cross_entropy(graph, step->logits, labels, training ? spec->label_smoothing : 0);
-    WICK_TRY(wick_graph_status(graph));
-    /* The loss would pass over the labels that have no logit. */
-    if (spec->source != WICK_GIVEN && step->logits->buffer.shape.c < model->classes)
-        return wick_fail(WICK_BAD_INPUT,
-                         "%s gives %" PRId64 " logits for %" PRId64
-                         " classes; end it with \"linear out=classes\"",
-                         model->source, step->logits->buffer.shape.c, model->classes);
     if (training) {
         wick_backward(graph, step->loss);
         wick_optimize(graph, &spec->optimizer);
