@@ -1,0 +1,220 @@
+/* The batch op on each device, against values worked out by hand and against its formulas. */
+#include "data/fixture.h"
+#include "layers/batch.h"
+#include "plan/program.h"
+
+typedef struct {
+    wick_shape from, to;
+    const uint8_t *images;
+    const int32_t *order; /* NULL, or `order_length` entries */
+    int64_t order_length, batches;
+    wick_augment augment;
+    wick_precision precision;
+} request;
+
+enum { MOST_SAMPLES = 512 };
+
+static void upload(wick_program *program, const wick_tensor *input, const void *values)
+{
+    wick_device *device = program->runtime->device;
+    wick_buffer buffer;
+    assert_ok(wick_program_input(program, input, &buffer));
+    assert_ok(device->upload(device, buffer.data, values, wick_buffer_bytes(&buffer)));
+}
+
+/* The device's x, with each channel c standardised as byte + 1000 c, for the caller to free. Image
+ * i has the label 10 + i. Every value is also checked against the formulas. */
+static float *gather(request asked, float *labels)
+{
+    wick_options options = options_under_test();
+    options.precision = asked.precision ? asked.precision : WICK_FP32;
+    wick_runtime *runtime = NULL;
+    assert_ok(wick_runtime_open(&options, &runtime));
+    wick_step_state state = {.seed = 7, .batches = asked.batches};
+    assert_ok(wick_runtime_write_state(runtime, &state));
+    int32_t set_labels[MOST_SAMPLES];
+    for (int i = 0; i < MOST_SAMPLES; i++)
+        set_labels[i] = 10 + i;
+
+    wick_graph *graph = wick_graph_create(runtime, WICK_INFERENCE);
+    wick_tensor *images = wick_graph_tensor(graph, WICK_INPUT, "images", asked.from, WICK_UINT8);
+    wick_tensor *given = wick_labels(graph, asked.from.n);
+    wick_tensor *order = asked.order ? wick_labels(graph, asked.order_length) : NULL;
+    wick_tensor *picked = NULL;
+    const wick_batch_options batching = {
+        .augment = asked.augment, .scale = {1, 1, 1}, .bias = {0, 1000, 2000}};
+    wick_tensor *x =
+        wick_keep(wick_batch(graph, images, given, order, asked.to, batching, &picked));
+    wick_keep(picked);
+    wick_program *program = NULL;
+    assert_ok(wick_compile(runtime, graph, &program));
+    upload(program, images, asked.images);
+    upload(program, given, set_labels);
+    if (order)
+        upload(program, order, asked.order);
+    assert_ok(wick_run(program));
+    float *values = random_floats(wick_tensor_count(x), 0);
+    float found[MOST_SAMPLES];
+    assert_ok(wick_read(program, x, values));
+    assert_ok(wick_read(program, picked, labels ? labels : found));
+
+    const wick_batch_options *all = x->producer->attributes.details;
+    const double tolerance = options.precision == WICK_FP32 ? 1e-5 : 0x1p-10;
+    const float *value = values;
+    for (int n = 0; n < asked.to.n; n++) {
+        const wick_batch_sample sample =
+            wick_batch_pick(all, &state, asked.images, set_labels, asked.order, n);
+        for (int i = 0; i < all->channels * all->height * all->width; i++) {
+            const float expected = wick_batch_value(all, &sample, i / all->width % all->height,
+                                                    i % all->width, i / (all->height * all->width));
+            assert_true(fabs(*value++ - expected) <= 1e-2 + tolerance * expected);
+        }
+    }
+    wick_program_free(program);
+    wick_runtime_close(runtime);
+    return values;
+}
+
+static void assert_gives(wick_shape from, const uint8_t *images, wick_shape to,
+                         const float *expected)
+{
+    float *x = gather((request){.from = from, .to = to, .images = images}, NULL);
+    assert_true(relative_error(x, expected, wick_shape_count(to)) < 1e-6);
+    free(x);
+}
+
+static void samples_follow_the_order_and_the_step(void **state)
+{
+    (void)state;
+    float labels[2];
+    request asked = {.from = wick_shape_images(3, 1, 1, 1),
+                     .to = wick_shape_images(2, 1, 1, 1),
+                     .images = (uint8_t[]){50, 60, 70},
+                     .order = (int32_t[]){2, 0, 1, ~2},
+                     .order_length = 4};
+    for (; asked.batches < 4; asked.batches++) {
+        float *x = gather(asked, labels);
+        const bool last = asked.batches % 2;
+        assert_true(x[0] == (last ? 60 : 70) && x[1] == (last ? 70 : 50));
+        assert_true(labels[0] == (last ? 11 : 12) && labels[1] == (last ? -1 : 10));
+        free(x);
+    }
+}
+
+static void channels_are_converted(void **state)
+{
+    (void)state;
+    const wick_shape grey = wick_shape_images(1, 1, 1, 1);
+    const wick_shape colour = wick_shape_images(1, 3, 1, 1);
+    const uint8_t pixel[] = {100, 51, 200, 51};
+    assert_gives(grey, pixel, colour, (float[]){100, 1100, 2100});
+    assert_gives(colour, pixel, colour, (float[]){100, 1051, 2200});
+    assert_gives(colour, pixel, grey, (float[]){29.9F + 29.937F + 22.8F});
+    assert_gives(wick_shape_images(1, 2, 1, 1), pixel, grey, (float[]){224});
+    assert_gives(wick_shape_images(1, 4, 1, 1), pixel, colour, (float[]){224, 1214.2F, 2244});
+}
+
+static void images_are_scaled_and_cut_to_size(void **state)
+{
+    (void)state;
+    /* Enlarging is bilinear, without aligned corners. */
+    assert_gives(wick_shape_images(1, 1, 2, 2), (uint8_t[]){0, 16, 32, 48},
+                 wick_shape_images(1, 1, 4, 4),
+                 (float[]){0, 4, 12, 16, 8, 12, 20, 24, 24, 28, 36, 40, 32, 36, 44, 48});
+    /* Halving weighs four pixels as 1, 3, 3, 1, less any beyond the edge. */
+    assert_gives(wick_shape_images(1, 1, 2, 6), (uint8_t[]){0, 0, 56, 0, 0, 7, 0, 0, 56, 0, 0, 7},
+                 wick_shape_images(1, 1, 1, 3), (float[]){8, 21, 3});
+    assert_gives(wick_shape_images(1, 1, 1, 4), (uint8_t[]){1, 2, 3, 4},
+                 wick_shape_images(1, 1, 1, 2), (float[]){2, 3});
+}
+
+/* Copies of one image, whose pixels count from 1, so that each says where it came from. */
+static float *augmented(wick_augment augment)
+{
+    uint8_t image[PIXELS];
+    for (int i = 0; i < PIXELS; i++)
+        image[i] = (uint8_t)(i + 1);
+    return gather((request){.from = wick_shape_images(1, 1, SIDE, SIDE),
+                            .to = wick_shape_images(MOST_SAMPLES, 1, SIDE, SIDE),
+                            .images = image,
+                            .order = (int32_t[]){0},
+                            .order_length = 1,
+                            .augment = augment},
+                  NULL);
+}
+
+static void every_flip_and_shift_occurs(void **state)
+{
+    (void)state;
+    float *x = augmented((wick_augment){.flip = true, .shift = 1});
+    int seen[2][3][3] = {{{0}}};
+    for (const float *image = x; image < x + MOST_SAMPLES * PIXELS; image += PIXELS) {
+        const int middle = (int)image[4 * SIDE + 4] - 1;
+        const bool flip = image[4 * SIDE + 3] > image[4 * SIDE + 4];
+        const int down = middle / SIDE - 4;
+        const int right = middle % SIDE - (flip ? 3 : 4);
+        assert_true(abs(down) <= 1 && abs(right) <= 1);
+        seen[flip][down + 1][right + 1]++;
+        for (int i = 0; i < PIXELS; i++) {
+            const int row = i / SIDE + down;
+            const int column = (flip ? SIDE - 1 - i % SIDE : i % SIDE) + right;
+            const bool inside = row >= 0 && row < SIDE && column >= 0 && column < SIDE;
+            assert_int_equal((int)image[i], inside ? row * SIDE + column + 1 : 0);
+        }
+    }
+    for (int i = 0; i < 18; i++)
+        assert_in_range(seen[i / 9][i / 3 % 3][i % 3], 10, 50);
+    free(x);
+}
+
+static void a_cutout_is_a_whole_square_anywhere(void **state)
+{
+    (void)state;
+    float *x = augmented((wick_augment){.cutout = 5});
+    int corners[PIXELS] = {0};
+    for (const float *image = x; image < x + MOST_SAMPLES * PIXELS; image += PIXELS) {
+        int corner = 0;
+        while (corner < PIXELS - 1 && image[corner] != 0)
+            corner++;
+        corners[corner]++;
+        for (int i = 0; i < PIXELS; i++) {
+            const bool hole = (unsigned)(i / SIDE - corner / SIDE) < 5 &&
+                              (unsigned)(i % SIDE - corner % SIDE) < 5;
+            assert_int_equal((int)image[i], hole ? 0 : i + 1);
+        }
+    }
+    for (int i = 0; i < PIXELS; i++)
+        assert_int_equal(corners[i] > 0, i / SIDE < 4 && i % SIDE < 4);
+    free(x);
+}
+
+static void the_kernel_follows_the_formulas_at_odd_sizes(void **state)
+{
+    (void)state;
+    static uint8_t images[5 * 19 * 23 * 4];
+    for (int i = 0; i < WICK_LENGTH(images); i++)
+        images[i] = (uint8_t)wick_random_bits(3, (uint64_t)i);
+    const bool has_halves = strcmp(device_under_test, "cuda") == 0;
+    const int sizes[][4] = {{3, 3, 19, 23}, {1, 1, 19, 23}, {1, 3, 67, 67}, {4, 1, 7, 5}};
+    for (int i = 0; i < WICK_LENGTH(sizes); i++)
+        free(gather((request){.from = wick_shape_images(5, sizes[i][0], 19, 23),
+                              .to = wick_shape_images(5, sizes[i][1], sizes[i][2], sizes[i][3]),
+                              .images = images,
+                              .batches = 3,
+                              .augment = {true, 2, 3},
+                              .precision = has_halves && i % 2 == 0 ? WICK_FP16 : WICK_FP32},
+                    NULL));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(samples_follow_the_order_and_the_step),
+        cmocka_unit_test(channels_are_converted),
+        cmocka_unit_test(images_are_scaled_and_cut_to_size),
+        cmocka_unit_test(every_flip_and_shift_occurs),
+        cmocka_unit_test(a_cutout_is_a_whole_square_anywhere),
+        cmocka_unit_test(the_kernel_follows_the_formulas_at_odd_sizes),
+    };
+    return RUN_ON_EACH_DEVICE(tests);
+}
