@@ -1,0 +1,63 @@
+/* The CUDA device's state, shared by its host code and its kernels' launchers. */
+#ifndef WICK_GPU_GPU_H
+#define WICK_GPU_GPU_H
+
+#include <cuda_runtime_api.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "tensor/device.h"
+
+/* A kernel that sums over its whole grid leaves each block's share in `partials`, and the last
+ * block to finish adds them up in a fixed order. So sums need no atomics, and never vary. */
+enum { WICK_GPU_PARTIALS = 1 << 17, WICK_GPU_COUNTERS = 1 << 10 };
+typedef struct {
+    float *partials;
+    unsigned *counters; /* of finished blocks; zero between kernels */
+} wick_gpu_sums;
+
+typedef struct {
+    cudaStream_t stream;
+    wick_gpu_sums sums;
+} wick_gpu_queue;
+
+typedef struct {
+    cudaEvent_t *events;
+    int count;
+} wick_gpu_events;
+
+typedef struct {
+    wick_device device;
+    int index;
+    int processors;   /* streaming multiprocessors */
+    int capability;   /* 90 for compute capability 9.0 */
+    int shared_bytes; /* the most shared memory that one block may ask for */
+
+    wick_gpu_queue queues[2];
+    const wick_gpu_queue *queue; /* where work goes now */
+    bool recording;
+    wick_gpu_events stamps, tickets;
+
+    struct cudnnContext *cudnn;
+    struct cublasLtContext *cublas;
+    struct wick_gpu_algorithm *algorithms; /* those made ready so far */
+} wick_gpu;
+
+static inline wick_gpu *wick_gpu_of(wick_device *device)
+{
+    return (wick_gpu *)device;
+}
+
+/* Turns a CUDA status into ours. `what` names the call. */
+wick_status wick_gpu_check(cudaError_t error, const char *what);
+#define WICK_CUDA(call) WICK_TRY(wick_gpu_check(call, #call))
+
+/* Fills in the device's functions that queue and order work. */
+void wick_gpu_queue_functions(wick_device *device);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
