@@ -42,7 +42,9 @@ static int64_t take(reader *from, uint8_t *to, int64_t wanted)
         file->size -= (size_t)((const char *)zlib->next_in - file->bytes);
         file->bytes = (const char *)zlib->next_in;
     }
-    return zlib->next_out - to;
+    const int64_t taken = zlib->next_out - to;
+    zlib->next_out = NULL;
+    return taken;
 }
 
 /* Labels have rank 1. Images have rank 3, or 4 with their channels last. */

@@ -67,7 +67,7 @@ static float *gather(request asked, float *labels)
         for (int i = 0; i < all->channels * all->height * all->width; i++) {
             const float expected = wick_batch_value(all, &sample, i / all->width % all->height,
                                                     i % all->width, i / (all->height * all->width));
-            assert_true(fabs(*value++ - expected) <= 1e-2 + tolerance * expected);
+            assert_true(fabsf(*value++ - expected) <= 1e-2 + tolerance * expected);
         }
     }
     wick_program_free(program);
@@ -148,7 +148,7 @@ static void every_flip_and_shift_occurs(void **state)
     (void)state;
     float *x = augmented((wick_augment){.flip = true, .shift = 1});
     int seen[2][3][3] = {{{0}}};
-    for (const float *image = x; image < x + MOST_SAMPLES * PIXELS; image += PIXELS) {
+    for (const float *image = x; image < x + (ptrdiff_t)MOST_SAMPLES * PIXELS; image += PIXELS) {
         const int middle = (int)image[4 * SIDE + 4] - 1;
         const bool flip = image[4 * SIDE + 3] > image[4 * SIDE + 4];
         const int down = middle / SIDE - 4;
@@ -172,7 +172,7 @@ static void a_cutout_is_a_whole_square_anywhere(void **state)
     (void)state;
     float *x = augmented((wick_augment){.cutout = 5});
     int corners[PIXELS] = {0};
-    for (const float *image = x; image < x + MOST_SAMPLES * PIXELS; image += PIXELS) {
+    for (const float *image = x; image < x + (ptrdiff_t)MOST_SAMPLES * PIXELS; image += PIXELS) {
         int corner = 0;
         while (corner < PIXELS - 1 && image[corner] != 0)
             corner++;

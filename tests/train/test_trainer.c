@@ -265,6 +265,12 @@ static wick_status train_tightly(int64_t *batch, int64_t accumulate)
     return status;
 }
 
+static int64_t number_after(const char *words)
+{
+    assert_contains(wick_last_error(), words);
+    return strtoll(strstr(wick_last_error(), words) + strlen(words), NULL, 10);
+}
+
 static void the_largest_batch_trains_and_one_more_does_not(void **state)
 {
     (void)state;
@@ -277,11 +283,8 @@ static void the_largest_batch_trains_and_one_more_does_not(void **state)
 
     batch = 144;
     assert_fails(train_tightly(&batch, 1), WICK_NO_MEMORY, "tiny at batch 144 needs");
-    int64_t accumulate = 0;
-    assert_int_equal(sscanf(strstr(wick_last_error(), "Batch"),
-                            "Batch %" SCNd64 " fits; add --accumulate %" SCNd64, &batch,
-                            &accumulate),
-                     2);
+    batch = number_after("Batch ");
+    const int64_t accumulate = number_after(" fits; add --accumulate ");
     assert_int_equal(batch * accumulate, 144);
     assert_ok(train_tightly(&batch, accumulate));
 }
