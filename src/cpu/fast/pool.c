@@ -1,8 +1,11 @@
-/* Pooling and its gradients, a vector of channels at a time; also fused with batch norm. */
+/* Pooling and its gradients, on vectors of channels; also fused with batch norm. */
 #include "cpu/fast/norm.h"
 #include "cpu/plain/plain.h"
 
 typedef enum { MAX, MAX_OF_NORM, AVERAGE } kind;
+
+/* Walking a window costs more than one vector's arithmetic, so several share each walk. */
+enum { GROUP = WICK_LANES == 16 ? 2 : 4, GROUP_CHANNELS = GROUP * WICK_LANES };
 
 /* A call, copied to where no store can seem to change it. */
 typedef struct {
@@ -10,128 +13,172 @@ typedef struct {
     wick_shape x, y;
     wick_norm norm;
     const float *source; /* x, or dy */
+    float *result, *winning_x;
     void *winners;
     wick_type winner_type;
     bool relu;
 } pool;
 
+/* A pixel of the result, and where its image starts in the source. */
 typedef struct {
-    wick_floats y, winning_x;
-    wick_ints winners;
-} pooled;
+    int64_t number, h, w, image;
+    wick_box sources; /* the pixels that it reads */
+} pixel;
 
-/* `image` points at the first pixel's channel c. */
-WICK_INLINE pooled pool_window(const pool *p, kind how, const float *image, wick_box window,
-                               int64_t c, int64_t left)
+/* Some vectors from channel c on. Only a single one can be short. */
+typedef struct {
+    int64_t c, vectors, left;
+    wick_type winner_type;
+} channels;
+
+typedef struct {
+    wick_floats y, x;
+    wick_ints cell;
+} leader;
+
+WICK_INLINE void challenge(const pool *p, kind how, leader *best, wick_floats x, int32_t cell,
+                           int64_t c, int64_t left)
 {
-    const wick_box inside = wick_box_clip(window, p->x);
-    pooled best = {.y = (wick_floats){0} - (how == AVERAGE ? 0 : INFINITY),
-                   .winners =
-                       (wick_ints){0} + (int32_t)wick_box_cell(window, inside.top, inside.left)};
-    for (int64_t h = inside.top; h < inside.bottom; h++)
-        for (int64_t w = inside.left; w < inside.right; w++) {
-            const wick_floats x = wick_load_some(image + (h * p->x.w + w) * p->x.c, left);
-            if (how == AVERAGE) {
-                best.y += x;
-                continue;
-            }
-            const wick_floats y =
-                how == MAX
-                    ? x
-                    : wick_scale_and_shift(&p->norm, wick_normalise(&p->norm, x, c, left), c, left);
-            const wick_ints wins = (y > best.y) | wick_is_nan(y);
-            best.y = wick_select(wins, y, best.y);
-            best.winning_x = wick_select(wins, x, best.winning_x);
-            best.winners = (wins & (int32_t)wick_box_cell(window, h, w)) | (~wins & best.winners);
-        }
-    if (p->relu) {
-        best.winners |= best.y <= 0;
-        best.y = wick_relu(best.y);
+    if (how == AVERAGE) {
+        best->y += x;
+        return;
     }
-    return best;
+    const wick_floats y =
+        how == MAX ? x : wick_scale_and_shift(&p->norm, wick_normalise(&p->norm, x, c, left), c, left);
+    const wick_ints wins = (y > best->y) | wick_is_nan(y);
+    best->y = wick_select(wins, y, best->y);
+    best->x = wick_select(wins, x, best->x);
+    best->cell = (wins & cell) | (~wins & best->cell);
+}
+
+WICK_INLINE void pool_channels(const pool *p, kind how, pixel at, channels some)
+{
+    const wick_box window = wick_pool_window(&p->window, at.h, at.w);
+    const int32_t first_cell = (int32_t)wick_box_cell(window, at.sources.top, at.sources.left);
+    leader best[GROUP];
+    WICK_UNROLL
+    for (int v = 0; v < some.vectors; v++)
+        best[v] = (leader){.y = (wick_floats){0} - (how == AVERAGE ? 0 : INFINITY),
+                           .cell = (wick_ints){0} + first_cell};
+    for (int64_t h = at.sources.top; h < at.sources.bottom; h++)
+        for (int64_t w = at.sources.left; w < at.sources.right; w++) {
+            const float *x = p->source + at.image + (h * p->x.w + w) * p->x.c;
+            WICK_UNROLL
+            for (int64_t v = 0, c = some.c; v < some.vectors; v++, c += WICK_LANES)
+                challenge(p, how, &best[v], wick_load_some(x + c, some.left),
+                          (int32_t)wick_box_cell(window, h, w), c, some.left);
+        }
+    WICK_UNROLL
+    for (int64_t v = 0, i = at.number * p->y.c + some.c; v < some.vectors; v++, i += WICK_LANES) {
+        if (how == AVERAGE)
+            best[v].y /= wick_pool_divisor(&p->window, p->x, at.h, at.w);
+        if (p->relu) {
+            best[v].cell |= best[v].y <= 0;
+            best[v].y = wick_relu(best[v].y);
+        }
+        wick_store_some(p->result + i, best[v].y, some.left);
+        if (how != AVERAGE && p->winners)
+            wick_store_ints(p->winners, some.winner_type, i, best[v].cell, some.left);
+        if (how == MAX_OF_NORM && p->winning_x)
+            wick_store_some(p->winning_x + i, best[v].x, some.left);
+    }
+}
+
+/* Adds the gradient that the window of y's pixel (h, w) passes to one of its cells. */
+WICK_INLINE void collect(const pool *p, kind how, pixel at, channels some, int64_t h, int64_t w,
+                         wick_floats *sums)
+{
+    const int32_t cell = (int32_t)wick_box_cell(wick_pool_window(&p->window, h, w), at.h, at.w);
+    const int64_t first = at.image + (h * p->y.w + w) * p->y.c + some.c;
+    WICK_UNROLL
+    for (int64_t v = 0, i = first; v < some.vectors; v++, i += WICK_LANES) {
+        const wick_floats dy = wick_load_some(p->source + i, some.left);
+        if (how == AVERAGE)
+            sums[v] += dy / wick_pool_divisor(&p->window, p->x, h, w);
+        else
+            sums[v] += wick_where(wick_load_ints(p->winners, some.winner_type, i, some.left) == cell, dy);
+    }
+}
+
+WICK_INLINE void unpool_channels(const pool *p, kind how, pixel at, channels some, wick_strip strip)
+{
+    wick_floats g[GROUP] = {0};
+    for (int64_t h = at.sources.top; h < at.sources.bottom; h++)
+        for (int64_t w = at.sources.left; w < at.sources.right; w++)
+            collect(p, how, at, some, h, w, g);
+    WICK_UNROLL
+    for (int64_t v = 0, c = some.c; v < some.vectors; v++, c += WICK_LANES) {
+        const int64_t i = at.number * p->x.c + c;
+        if (how == MAX)
+            wick_strip_add(strip, 0, c, g[v]);
+        if (how == MAX_OF_NORM) {
+            const wick_floats x = wick_load_some(p->norm.x + i, some.left);
+            g[v] = wick_norm_dx(&p->norm, wick_normalise(&p->norm, x, c, some.left), g[v], c, some.left);
+        }
+        wick_store_some(p->result + i, g[v], some.left);
+    }
+}
+
+WICK_INLINE void each_channel(const pool *p, kind how, bool back, pixel at, wick_strip strip)
+{
+    channels some = {strip.first_channel, GROUP, WICK_LANES, WICK_UINT8};
+    const int64_t end_of_groups = p->winner_type == WICK_INT32 ? 0 : strip.end_channel;
+    for (; some.c + GROUP_CHANNELS <= end_of_groups; some.c += GROUP_CHANNELS)
+        if (back)
+            unpool_channels(p, how, at, some, strip);
+        else
+            pool_channels(p, how, at, some);
+    for (int64_t c = some.c; c < strip.end_channel; c += WICK_LANES) {
+        const channels one = {c, 1, strip.end_channel - c, p->winner_type};
+        if (back)
+            unpool_channels(p, how, at, one, strip);
+        else
+            pool_channels(p, how, at, one);
+    }
 }
 
 WICK_INLINE void pool_strip(const wick_call *call, wick_strip strip, kind how)
 {
-    const pool p = {call->attributes->window, call->in[0].shape,     call->out[0].shape,
-                    wick_norm_of(call),       call->in[0].data,      call->out[1].data,
-                    call->out[1].type,        call->attributes->relu};
-    float *y = call->out[0].data;
-    float *winning_x = call->out[2].data;
+    const pool p = {.window = call->attributes->window,
+                    .x = call->in[0].shape,
+                    .y = call->out[0].shape,
+                    .norm = wick_norm_of(call),
+                    .source = call->in[0].data,
+                    .result = call->out[0].data,
+                    .winning_x = call->out[2].data,
+                    .winners = call->out[1].data,
+                    .winner_type = call->out[1].type,
+                    .relu = call->attributes->relu};
     for (int64_t line = strip.first_line; line < strip.end_line; line++) {
-        const float *image = p.source + line / p.y.h * p.x.h * p.x.w * p.x.c;
-        const int64_t h = line % p.y.h;
-        for (int64_t w = 0; w < p.y.w; w++) {
-            const wick_box window = wick_pool_window(&p.window, h, w);
-            WICK_FOR_CHANNELS (strip, p.y, line * p.y.w + w) {
-                pooled best = pool_window(&p, how, image + c, window, c, left);
-                if (how == AVERAGE)
-                    best.y /= wick_pool_divisor(&p.window, p.x, h, w);
-                wick_store_some(y + i, best.y, left);
-                if (how != AVERAGE && p.winners)
-                    wick_store_ints(p.winners, p.winner_type, i, best.winners, left);
-                if (how == MAX_OF_NORM && winning_x)
-                    wick_store_some(winning_x + i, best.winning_x, left);
-            }
+        pixel at = {line * p.y.w, line % p.y.h, 0, line / p.y.h * p.x.h * p.x.w * p.x.c, {0}};
+        for (; at.w < p.y.w; at.w++, at.number++) {
+            at.sources = wick_box_clip(wick_pool_window(&p.window, at.h, at.w), p.x);
+            each_channel(&p, how, false, at, strip);
         }
     }
-}
-
-/* Adds the gradient that one window passes to one of its cells. */
-WICK_INLINE wick_floats share(const pool *p, kind how, int64_t index, int64_t cell, float divisor,
-                              int64_t left)
-{
-    const wick_floats dy = wick_load_some(p->source + index, left);
-    if (how == AVERAGE)
-        return dy / divisor;
-    return wick_where(wick_load_ints(p->winners, p->winner_type, index, left) == (int32_t)cell, dy);
-}
-
-/* The gradient of x's pixel (h, w), from element `first` of dy's image onwards. */
-WICK_INLINE wick_floats unpool(const pool *p, kind how, wick_box readers, int64_t first, int64_t h,
-                               int64_t w, int64_t left)
-{
-    wick_floats sum = {0};
-    for (int64_t row = readers.top; row < readers.bottom; row++)
-        for (int64_t column = readers.left; column < readers.right; column++)
-            sum += share(p, how, first + (row * p->y.w + column) * p->y.c,
-                         wick_box_cell(wick_pool_window(&p->window, row, column), h, w),
-                         wick_pool_divisor(&p->window, p->x, row, column), left);
-    return sum;
 }
 
 WICK_INLINE void unpool_strip(const wick_call *call, wick_strip strip, kind how)
 {
     const wick_buffer *dy = &call->in[how == MAX_OF_NORM ? WICK_NORM_DY : 0];
     const wick_buffer *winners = &call->in[how == MAX_OF_NORM ? WICK_NORM_GATE : 1];
-    const pool p = {call->attributes->window,
-                    call->out[0].shape,
-                    dy->shape,
-                    how == MAX_OF_NORM ? wick_norm_of(call) : (wick_norm){0},
-                    dy->data,
-                    winners->data,
-                    winners->type,
-                    false};
-    float *dx = call->out[0].data;
+    const pool p = {.window = call->attributes->window,
+                    .x = call->out[0].shape,
+                    .y = dy->shape,
+                    .norm = how == MAX_OF_NORM ? wick_norm_of(call) : (wick_norm){0},
+                    .source = dy->data,
+                    .result = call->out[0].data,
+                    .winners = winners->data,
+                    .winner_type = winners->type};
     for (int64_t line = strip.first_line; line < strip.end_line; line++) {
-        const int64_t first = line / p.x.h * p.y.h * p.y.w * p.y.c;
-        const int64_t h = line % p.x.h;
-        wick_box readers = wick_pool_readers(&p.window, p.y, h, 0);
-        for (int64_t w = 0; w < p.x.w; w++) {
-            /* Windows enter and leave one at a time, which spares two divisions. */
-            readers.left += wick_pool_window(&p.window, 0, readers.left).right <= w;
-            readers.right +=
-                readers.right < p.y.w && wick_pool_window(&p.window, 0, readers.right).left <= w;
-            WICK_FOR_CHANNELS (strip, p.x, line * p.x.w + w) {
-                wick_floats g = unpool(&p, how, readers, first + c, h, w, left);
-                if (how == MAX)
-                    wick_strip_add(strip, 0, c, g);
-                if (how == MAX_OF_NORM) {
-                    const wick_floats x = wick_load_some(p.norm.x + i, left);
-                    g = wick_norm_dx(&p.norm, wick_normalise(&p.norm, x, c, left), g, c, left);
-                }
-                wick_store_some(dx + i, g, left);
-            }
+        pixel at = {line * p.x.w, line % p.x.h, 0, line / p.x.h * p.y.h * p.y.w * p.y.c,
+                    wick_pool_readers(&p.window, p.y, line % p.x.h, 0)};
+        for (; at.w < p.x.w; at.w++, at.number++) {
+            /* Windows leave and enter one at a time, which spares two divisions. */
+            at.sources.left += wick_pool_window(&p.window, 0, at.sources.left).right <= at.w;
+            at.sources.right += at.sources.right < p.y.w &&
+                                wick_pool_window(&p.window, 0, at.sources.right).left <= at.w;
+            each_channel(&p, how, true, at, strip);
         }
     }
 }
