@@ -44,7 +44,8 @@ WICK_INLINE void challenge(const pool *p, kind how, leader *best, wick_floats x,
         return;
     }
     const wick_floats y =
-        how == MAX ? x : wick_scale_and_shift(&p->norm, wick_normalise(&p->norm, x, c, left), c, left);
+        how == MAX ? x
+                   : wick_scale_and_shift(&p->norm, wick_normalise(&p->norm, x, c, left), c, left);
     const wick_ints wins = (y > best->y) | wick_is_nan(y);
     best->y = wick_select(wins, y, best->y);
     best->x = wick_select(wins, x, best->x);
@@ -96,7 +97,8 @@ WICK_INLINE void collect(const pool *p, kind how, pixel at, channels some, int64
         if (how == AVERAGE)
             sums[v] += dy / wick_pool_divisor(&p->window, p->x, h, w);
         else
-            sums[v] += wick_where(wick_load_ints(p->winners, some.winner_type, i, some.left) == cell, dy);
+            sums[v] +=
+                wick_where(wick_load_ints(p->winners, some.winner_type, i, some.left) == cell, dy);
     }
 }
 
@@ -113,7 +115,8 @@ WICK_INLINE void unpool_channels(const pool *p, kind how, pixel at, channels som
             wick_strip_add(strip, 0, c, g[v]);
         if (how == MAX_OF_NORM) {
             const wick_floats x = wick_load_some(p->norm.x + i, some.left);
-            g[v] = wick_norm_dx(&p->norm, wick_normalise(&p->norm, x, c, some.left), g[v], c, some.left);
+            g[v] = wick_norm_dx(&p->norm, wick_normalise(&p->norm, x, c, some.left), g[v], c,
+                                some.left);
         }
         wick_store_some(p->result + i, g[v], some.left);
     }
