@@ -35,7 +35,7 @@ pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
 
 # Objects, not an archive: layers and kernels register themselves, so no file may be left out.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|gpu)/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(cli|gpu)/")
 add_library(wick_objects OBJECT ${library_sources})
 target_compile_options(wick_objects PRIVATE ${warnings})
 target_link_libraries(wick_objects PUBLIC wick_source OpenMP::OpenMP_C PkgConfig::OPENBLAS

@@ -1,0 +1,146 @@
+/* cuDNN's family of algorithms. "cudnn:ENGINE" does the whole convolution in one engine, bias and
+ * ReLU included; "cudnn:ENGINE+epilogue" leaves those two to a kernel of ours. */
+#include "gpu/conv.h"
+#include "gpu/cudnn_engine.h"
+#include "gpu/kernels/conv_kernels.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define APART "+epilogue"
+
+/* The heuristic's first eight come within a few percent of an exhaustive search. */
+enum { LIKELY = 8, LIKELY_APART = 2 };
+
+static wick_cudnn_target target_of(const wick_gpu *gpu)
+{
+    return (wick_cudnn_target){.handle = gpu->cudnn, .precision = gpu->device.precision};
+}
+
+static wick_conv without_epilogue(wick_conv conv)
+{
+    conv.bias = conv.relu = false;
+    return conv;
+}
+
+/* Sizes of scratch that differ enough to be rungs of their own: 0, then each factor of 16. */
+enum { SIZE_CLASSES = 17 };
+
+static int size_class(int64_t bytes)
+{
+    int digits = 0;
+    for (; bytes > 0; bytes /= 16)
+        digits++;
+    return digits;
+}
+
+/* Offers the first two engines in each class of scratch. Variants of one engine behave alike, so
+ * the second must be another engine. */
+static void offer_lean(wick_gpu *gpu, const wick_conv *conv, const wick_cudnn_engines *engines,
+                       const char *suffix, wick_gpu_offers *offers)
+{
+    int offered[SIZE_CLASSES] = {0};
+    long first_engine[SIZE_CLASSES] = {0};
+    int largest = SIZE_CLASSES;
+    for (int i = 0; i < engines->count && offers->count < WICK_MAX_ALGORITHMS - 1; i++) {
+        const wick_text name = wick_text_format("cudnn:%s%s", engines->names[i].text, suffix);
+        const wick_gpu_algorithm *algorithm = NULL;
+        if (wick_gpu_algorithm_get(gpu, conv, name.text, &algorithm) != WICK_OK)
+            continue;
+        const int size = size_class(algorithm->about.scratch_bytes);
+        const long engine = strtol(engines->names[i].text + 1, NULL, 10);
+        if (i < LIKELY)
+            largest = largest == SIZE_CLASSES ? size : (int)wick_max(largest, size);
+        const bool needed =
+            size == 0 && algorithm->about.deterministic && !offers->has_scratch_free;
+        const bool enough = offered[size] >= 2 || (offered[size] && engine == first_engine[size]);
+        if (!needed && (size > largest || enough))
+            continue;
+        first_engine[size] = engine;
+        offered[size]++;
+        offers->has_scratch_free |= needed;
+        wick_gpu_offer(offers, name.text);
+    }
+}
+
+/* `described` is what cuDNN is to do: the convolution, or all of it but the epilogue. */
+static wick_status list_engines(wick_gpu *gpu, const wick_conv *conv, const wick_conv *described,
+                                int likely, wick_gpu_offers *offers)
+{
+    const wick_cudnn_target target = target_of(gpu);
+    const char *suffix = described == conv ? "" : APART;
+    wick_cudnn_engines engines = {.count = 0};
+    /* cuDNN reports a graph that it cannot run as an error; other families may still run it. */
+    if (wick_cudnn_suggest(&target, described, CUDNN_HEUR_MODE_A,
+                           offers->thorough ? WICK_CUDNN_MOST_ENGINES - 8 : likely,
+                           &engines) == WICK_NO_MEMORY)
+        return WICK_NO_MEMORY;
+    for (int i = 0; i < wick_min(engines.count, likely); i++)
+        wick_gpu_offer(offers, wick_text_format("cudnn:%s%s", engines.names[i].text, suffix).text);
+    if (!offers->thorough || (*suffix && offers->has_scratch_free))
+        return WICK_OK;
+    offer_lean(gpu, conv, &engines, suffix, offers);
+    if (offers->has_scratch_free)
+        return WICK_OK;
+    engines.count = 0;
+    if (wick_cudnn_suggest(&target, described, CUDNN_HEUR_MODE_FALLBACK, 8, &engines) == WICK_OK)
+        offer_lean(gpu, conv, &engines, suffix, offers);
+    return WICK_OK;
+}
+
+static wick_status list(wick_gpu *gpu, const wick_conv *conv, wick_gpu_offers *offers)
+{
+    const bool is_linear_layer = wick_conv_is_matmul(conv) && conv->height * conv->width == 1;
+    if (is_linear_layer)
+        return WICK_OK;
+    const int before = offers->count;
+    /* A ReLU with no bias has only engines that compile at run time. */
+    if (conv->bias || !conv->relu)
+        WICK_TRY(list_engines(gpu, conv, conv, LIKELY, offers));
+    if (!conv->bias && !conv->relu)
+        return WICK_OK;
+    const wick_conv plain = without_epilogue(*conv);
+    return list_engines(gpu, conv, &plain, offers->count > before ? LIKELY_APART : LIKELY, offers);
+}
+
+static wick_status prepare(wick_gpu *gpu, const char *variant, wick_gpu_algorithm *algorithm)
+{
+    wick_text engine = wick_text_format("%s", variant);
+    char *apart = strstr(engine.text, APART);
+    if (apart)
+        *apart = '\0';
+    const wick_conv described = apart ? without_epilogue(algorithm->conv) : algorithm->conv;
+    const wick_cudnn_target target = target_of(gpu);
+    wick_cudnn_plan *plan = malloc(sizeof *plan);
+    const wick_status status = plan ? wick_cudnn_plan_create(&target, &described, engine.text, plan)
+                                    : wick_fail_allocation();
+    if (status != WICK_OK) {
+        free(plan);
+        return status;
+    }
+    algorithm->plan = plan;
+    algorithm->about.scratch_bytes = plan->scratch_bytes;
+    algorithm->about.deterministic = plan->deterministic;
+    return WICK_OK;
+}
+
+static wick_status run(wick_gpu *gpu, const wick_gpu_algorithm *algorithm,
+                       const wick_conv_operands *operands, void *scratch)
+{
+    const bool apart = strstr(algorithm->about.name, APART) != NULL;
+    wick_conv_operands described = *operands;
+    if (apart)
+        described.bias = NULL;
+    WICK_TRY(wick_cudnn_check(cudnnSetStream(gpu->cudnn, gpu->queue->stream), "choosing a stream"));
+    WICK_TRY(wick_cudnn_plan_run(gpu->cudnn, algorithm->plan, &described, scratch));
+    return apart ? wick_gpu_epilogue(gpu, operands->y, operands->bias, algorithm->conv.relu)
+                 : WICK_OK;
+}
+
+static void free_plan(void *plan)
+{
+    wick_cudnn_close(&((wick_cudnn_plan *)plan)->scope);
+    free(plan);
+}
+
+const wick_gpu_family wick_gpu_cudnn = {"cudnn:", list, prepare, run, free_plan};

@@ -1,0 +1,250 @@
+/* Batch norm: two passes over the tensor each way, with its add and its ReLU folded in. The first
+ * of each pair runs backwards, so the second starts on what the cache still holds. */
+#include "gpu/kernels/batchnorm.cuh"
+
+template <typename T, int V>
+COLUMN_KERNEL statistics_kernel(matrix size, const void *x, float *statistics, float *running_mean,
+                                float *running_variance, float epsilon, float momentum)
+{
+    /* Summing distances from the first row keeps a large mean from drowning a small variance. */
+    const pack<float, V> pivot = widen(load<T, V>(x, my_column(size)));
+    pack<float, 2 *V> sums = {};
+    FOR_EACH_ROW (first, size, 2 * DEPTH) {
+        pack<T, V> xs[2 * DEPTH];
+        UNROLLED
+        for (int d = 0; d < 2 * DEPTH; d++)
+            if (pack_at(size, first, d, true) >= 0)
+                xs[d] = load<T, V>(x, pack_at(size, first, d, true));
+        UNROLLED
+        for (int d = 0; d < 2 * DEPTH; d++) {
+            if (pack_at(size, first, d, true) < 0)
+                break;
+            UNROLLED
+            for (int i = 0; i < V; i++) {
+                const float distance = (float)xs[d].at[i] - pivot.at[i];
+                sums.at[i] += distance;
+                sums.at[V + i] += distance * distance;
+            }
+        }
+    }
+    if (!sum_in_grid(&sums, size))
+        return;
+    const float rows = (float)size.rows;
+    pack<float, V> mean;
+    pack<float, V> inverse_deviation;
+    pack<float, V> old_mean = load<float, V>(running_mean, my_column(size));
+    pack<float, V> old_variance = load<float, V>(running_variance, my_column(size));
+    UNROLLED
+    for (int i = 0; i < V; i++) {
+        const float distance = sums.at[i] / rows;
+        const float variance = rectify(sums.at[V + i] / rows - distance * distance);
+        mean.at[i] = pivot.at[i] + distance;
+        inverse_deviation.at[i] = 1 / sqrtf(variance + epsilon);
+        old_mean.at[i] += momentum * (mean.at[i] - old_mean.at[i]);
+        old_variance.at[i] += momentum * (variance * rows / (rows - 1) - old_variance.at[i]);
+    }
+    store<float, V>(statistics, my_column(size), mean);
+    store<float, V>(statistics, size.packs + my_column(size), inverse_deviation);
+    store<float, V>(running_mean, my_column(size), old_mean);
+    store<float, V>(running_variance, my_column(size), old_variance);
+}
+
+static column_launch columns_of_x(wick_device *device, const wick_call *call, int depth)
+{
+    const wick_shape x = call->in[WICK_NORM_X].shape;
+    return columns_of(device, wick_shape_rows(x), x.c, depth);
+}
+
+static wick_status launch_statistics(wick_device *device, const wick_call *call)
+{
+    const column_launch launch = columns_of_x(device, call, 2 * DEPTH);
+    WITH_PACK(call->in[0].type, call->in[0].shape.c,
+              statistics_kernel<T, V>
+              <<<ON(launch)>>>(launch.size, call->in[0].data, (float *)call->out[0].data,
+                               (float *)call->out[1].data, (float *)call->out[2].data,
+                               call->attributes->epsilon, call->attributes->momentum));
+    return launched();
+}
+WICK_GPU_KERNEL(batchnorm_statistics, launch_statistics);
+
+static __global__ void running_statistics_kernel(const float *mean, const float *variance,
+                                                 float *statistics, int64_t channels, float epsilon)
+{
+    FOR_EACH_INDEX (c, channels) {
+        statistics[c] = mean[c];
+        statistics[channels + c] = 1 / sqrtf(variance[c] + epsilon);
+    }
+}
+
+static wick_status launch_running_statistics(wick_device *device, const wick_call *call)
+{
+    const int64_t channels = call->in[0].shape.c;
+    running_statistics_kernel<<<blocks_for(channels), THREADS, 0, stream_of(device)>>>(
+        (const float *)call->in[0].data, (const float *)call->in[1].data,
+        (float *)call->out[0].data, channels, call->attributes->epsilon);
+    return launched();
+}
+WICK_GPU_KERNEL(batchnorm_running_statistics, launch_running_statistics);
+
+/* The next rows of x, and of the other large operand if there is one. */
+template <typename T, int V>
+DEVICE_FUNCTION void load_rows(matrix size, int64_t first, bool backwards, const void *x,
+                               const void *other, pack<T, V> *xs, pack<T, V> *others)
+{
+    UNROLLED
+    for (int d = 0; d < DEPTH; d++) {
+        const int64_t index = pack_at(size, first, d, backwards);
+        if (index >= 0)
+            xs[d] = load<T, V>(x, index);
+        if (index >= 0 && other)
+            others[d] = load<T, V>(other, index);
+    }
+}
+
+template <typename T, int V>
+COLUMN_KERNEL normalise_kernel(matrix size, norm_operands norm, const void *residual, void *y,
+                               uint8_t *gate)
+{
+    const line<V> forward = forward_line<V>(&norm, my_column(size));
+    FOR_EACH_ROW (first, size, DEPTH) {
+        pack<T, V> xs[DEPTH];
+        pack<T, V> residuals[DEPTH];
+        load_rows(size, first, false, norm.x, residual, xs, residuals);
+        UNROLLED
+        for (int d = 0; d < DEPTH; d++) {
+            const int64_t index = pack_at(size, first, d, false);
+            if (index < 0)
+                break;
+            pack<float, V> values;
+            unsigned positive = 0;
+            UNROLLED
+            for (int i = 0; i < V; i++) {
+                const float value = line_at(&forward, i, (float)xs[d].at[i]) +
+                                    (residual ? (float)residuals[d].at[i] : 0);
+                positive |= value > 0 ? 1U << i : 0;
+                values.at[i] = norm.relu ? rectify(value) : value;
+            }
+            store<T, V>(y, index, values);
+            if (gate)
+                gate[index] = (uint8_t)positive;
+        }
+    }
+}
+
+static wick_status launch_normalise(wick_device *device, const wick_call *call)
+{
+    const column_launch launch = columns_of_x(device, call, DEPTH);
+    WITH_PACK(call->in[0].type, call->in[0].shape.c,
+              normalise_kernel<T, V><<<ON(launch)>>>(
+                  launch.size, norm_operands_of(call), call->in[WICK_NORM_RESIDUAL].data,
+                  call->out[0].data, (uint8_t *)call->out[1].data));
+    return launched();
+}
+WICK_GPU_KERNEL(batchnorm, launch_normalise);
+
+/* Only one of the two ways to gate is in use at a time, and `by_bits` is a constant in each copy,
+ * so that neither pays for the other's registers. */
+template <typename T, int V>
+DEVICE_FUNCTION void sum_rows(matrix size, const norm_operands *norm, bool by_bits, void *gated,
+                              pack<float, 2 * V> *sums)
+{
+    const line<V> forward = forward_line<V>(norm, my_column(size));
+    const pack<float, V> mean = load<float, V>(norm->mean, my_column(size));
+    FOR_EACH_ROW (first, size, DEPTH) {
+        pack<T, V> xs[DEPTH];
+        pack<T, V> dys[DEPTH];
+        uint8_t bits[DEPTH];
+        load_rows(size, first, true, norm->x, norm->dy, xs, dys);
+        UNROLLED
+        for (int d = 0; d < DEPTH; d++)
+            if (by_bits && pack_at(size, first, d, true) >= 0)
+                bits[d] = ((const uint8_t *)norm->gate)[pack_at(size, first, d, true)];
+        UNROLLED
+        for (int d = 0; d < DEPTH; d++) {
+            const int64_t index = pack_at(size, first, d, true);
+            if (index < 0)
+                break;
+            pack<float, V> g = widen(dys[d]);
+            UNROLLED
+            for (int i = 0; i < V; i++) {
+                const float x = (float)xs[d].at[i];
+                const bool passes =
+                    by_bits ? bits[d] >> i & 1 : !norm->relu || line_at(&forward, i, x) > 0;
+                g.at[i] = passes ? g.at[i] : 0;
+                sums->at[i] += g.at[i] * (x - mean.at[i]);
+                sums->at[V + i] += g.at[i];
+            }
+            if (gated)
+                store<T, V>(gated, index, g);
+        }
+    }
+}
+
+template <typename T, int V>
+COLUMN_KERNEL sums_kernel(matrix size, norm_operands norm, void *scale_gradient,
+                          void *shift_gradient, void *gated)
+{
+    pack<float, 2 *V> sums = {};
+    if (norm.gate)
+        sum_rows<T, V>(size, &norm, true, gated, &sums);
+    else
+        sum_rows<T, V>(size, &norm, false, gated, &sums);
+    if (!sum_in_grid(&sums, size))
+        return;
+    pack<float, V> dscale = load<float, V>(norm.inverse_deviation, my_column(size));
+    pack<float, V> dshift;
+    UNROLLED
+    for (int i = 0; i < V; i++) {
+        dscale.at[i] *= sums.at[i];
+        dshift.at[i] = sums.at[V + i];
+    }
+    store<float, V>(scale_gradient, my_column(size), dscale);
+    store<float, V>(shift_gradient, my_column(size), dshift);
+}
+
+static wick_status launch_sums(wick_device *device, const wick_call *call)
+{
+    const column_launch launch = columns_of_x(device, call, DEPTH);
+    WITH_PACK(call->in[0].type, call->in[0].shape.c,
+              sums_kernel<T, V>
+              <<<ON(launch)>>>(launch.size, norm_operands_of(call), call->out[0].data,
+                               call->out[1].data, call->out[2].data));
+    return launched();
+}
+WICK_GPU_KERNEL(batchnorm_sums, launch_sums);
+
+template <typename T, int V>
+COLUMN_KERNEL backward_kernel(matrix size, norm_operands norm, void *dx)
+{
+    const line<V> forward = forward_line<V>(&norm, my_column(size));
+    const line<V> backward = backward_line(&norm, &forward, my_column(size));
+    FOR_EACH_ROW (first, size, DEPTH) {
+        pack<T, V> xs[DEPTH];
+        pack<T, V> dys[DEPTH];
+        load_rows(size, first, false, norm.x, norm.dy, xs, dys);
+        UNROLLED
+        for (int d = 0; d < DEPTH; d++) {
+            const int64_t index = pack_at(size, first, d, false);
+            if (index < 0)
+                break;
+            pack<float, V> values;
+            UNROLLED
+            for (int i = 0; i < V; i++) {
+                const float x = (float)xs[d].at[i];
+                const float g = !norm.relu || line_at(&forward, i, x) > 0 ? (float)dys[d].at[i] : 0;
+                values.at[i] = forward.slope.at[i] * g + line_at(&backward, i, x);
+            }
+            store<T, V>(dx, index, values);
+        }
+    }
+}
+
+static wick_status launch_backward(wick_device *device, const wick_call *call)
+{
+    const column_launch launch = columns_of_x(device, call, DEPTH);
+    WITH_PACK(call->in[0].type, call->in[0].shape.c,
+              backward_kernel<T, V>
+              <<<ON(launch)>>>(launch.size, norm_operands_of(call), call->out[0].data));
+    return launched();
+}
+WICK_GPU_KERNEL(batchnorm_backward, launch_backward);

@@ -1,0 +1,79 @@
+/* Batch norm's arithmetic for one pack of channels, shared with the pooling kernels that fuse it.
+ */
+#ifndef WICK_GPU_KERNELS_BATCHNORM_CUH
+#define WICK_GPU_KERNELS_BATCHNORM_CUH
+
+#include "gpu/kernels/columns.cuh"
+
+typedef struct {
+    const void *x, *mean, *inverse_deviation, *scale, *shift, *dy, *gate;
+    const void *scale_gradient, *shift_gradient;
+    float inverse_rows; /* 0 if the statistics are fixed, which removes their part of dx */
+    bool relu;
+} norm_operands;
+
+static inline norm_operands norm_operands_of(const wick_call *call)
+{
+    const wick_buffer *in = call->in;
+    const float *statistics = (const float *)in[WICK_NORM_STATISTICS].data;
+    const float rows = (float)wick_shape_rows(in[WICK_NORM_X].shape);
+    const norm_operands operands = {in[WICK_NORM_X].data,
+                                    statistics,
+                                    statistics + in[WICK_NORM_X].shape.c,
+                                    in[WICK_NORM_SCALE].data,
+                                    in[WICK_NORM_SHIFT].data,
+                                    in[WICK_NORM_DY].data,
+                                    in[WICK_NORM_GATE].data,
+                                    in[WICK_NORM_SCALE_GRADIENT].data,
+                                    in[WICK_NORM_SHIFT_GRADIENT].data,
+                                    call->attributes->fixed_statistics ? 0 : 1 / rows,
+                                    call->attributes->relu};
+    return operands;
+}
+
+/* slope * x + offset, for each channel. */
+template <int V>
+struct line {
+    pack<float, V> slope, offset;
+};
+
+template <int V>
+DEVICE_FUNCTION float line_at(const line<V> *f, int i, float x)
+{
+    return fmaf(f->slope.at[i], x, f->offset.at[i]);
+}
+
+/* y as a function of x. Every kernel takes it from here, so that all agree on y's sign. */
+template <int V>
+DEVICE_FUNCTION line<V> forward_line(const norm_operands *norm, int64_t column)
+{
+    const pack<float, V> mean = load<float, V>(norm->mean, column);
+    const pack<float, V> inverse = load<float, V>(norm->inverse_deviation, column);
+    line<V> f = {load<float, V>(norm->scale, column), load<float, V>(norm->shift, column)};
+    UNROLLED
+    for (int i = 0; i < V; i++) {
+        f.slope.at[i] *= inverse.at[i];
+        f.offset.at[i] = fmaf(-f.slope.at[i], mean.at[i], f.offset.at[i]);
+    }
+    return f;
+}
+
+/* The part of dx that comes through the statistics, as a function of x. The rest is slope * dy. */
+template <int V>
+DEVICE_FUNCTION line<V> backward_line(const norm_operands *norm, const line<V> *forward,
+                                      int64_t column)
+{
+    const pack<float, V> mean = load<float, V>(norm->mean, column);
+    const pack<float, V> inverse = load<float, V>(norm->inverse_deviation, column);
+    line<V> f = {load<float, V>(norm->scale_gradient, column),
+                 load<float, V>(norm->shift_gradient, column)};
+    UNROLLED
+    for (int i = 0; i < V; i++) {
+        const float factor = -forward->slope.at[i] * norm->inverse_rows;
+        f.slope.at[i] *= factor * inverse.at[i];
+        f.offset.at[i] = factor * f.offset.at[i] - f.slope.at[i] * mean.at[i];
+    }
+    return f;
+}
+
+#endif

@@ -1,0 +1,94 @@
+/* Kernels that only move values: flatten, concat and slice. */
+#include "gpu/kernels/kernel.cuh"
+
+enum { TILE = 32 };
+
+/* Transposes each image's matrix through shared memory, so that both sides are read in rows. */
+template <typename T>
+static __global__ void transpose_kernel(const T *from, T *to, int64_t images, int64_t rows,
+                                        int64_t columns)
+{
+    __shared__ T tile[TILE][TILE + 2]; /* padded, to spread a column over the banks */
+    const int64_t across = wick_divide_up(columns, TILE);
+    const int64_t tiles = across * wick_divide_up(rows, TILE);
+    const int x = threadIdx.x % TILE;
+    for (int64_t t = blockIdx.x; t < images * tiles; t += gridDim.x) {
+        const int64_t start = t / tiles * rows * columns;
+        const int64_t top = t % tiles / across * TILE;
+        const int64_t left = t % tiles % across * TILE;
+        UNROLLED
+        for (int y = threadIdx.x / TILE, k = 0; k < TILE * TILE / THREADS; k++, y += THREADS / TILE)
+            if (top + y < rows && left + x < columns)
+                tile[y][x] = from[start + (top + y) * columns + left + x];
+        __syncthreads();
+        for (int y = threadIdx.x / TILE; y < TILE; y += THREADS / TILE)
+            if (left + y < columns && top + x < rows)
+                to[start + (left + y) * rows + top + x] = tile[x][y];
+        __syncthreads();
+    }
+}
+
+static wick_status transpose(wick_device *device, const wick_call *call, int64_t rows,
+                             int64_t columns)
+{
+    const wick_buffer *to = &call->out[0];
+    if (rows == 1 || columns == 1)
+        return device->copy(device, to->data, call->in[0].data, wick_buffer_bytes(to));
+    const int64_t tiles = to->shape.n * wick_divide_up(rows, TILE) * wick_divide_up(columns, TILE);
+    WITH_TYPE(to->type,
+              transpose_kernel<<<blocks_for(tiles * THREADS), THREADS, 0, stream_of(device)>>>(
+                  (const T *)call->in[0].data, (T *)to->data, to->shape.n, rows, columns));
+    return launched();
+}
+
+static wick_status launch_flatten(wick_device *device, const wick_call *call)
+{
+    const wick_shape x = call->in[0].shape;
+    return transpose(device, call, x.h * x.w, x.c);
+}
+WICK_GPU_KERNEL(flatten, launch_flatten);
+
+static wick_status launch_flatten_backward(wick_device *device, const wick_call *call)
+{
+    const wick_shape x = call->out[0].shape;
+    return transpose(device, call, x.c, x.h * x.w);
+}
+WICK_GPU_KERNEL(flatten_backward, launch_flatten_backward);
+
+/* Sizes count packs. */
+template <typename T, int V>
+static __global__ void copy_columns_kernel(const T *from, int64_t from_width, T *to,
+                                           int64_t to_width, int64_t width, int64_t count)
+{
+    FOR_EACH_INDEX (index, count)
+        ((pack<T, V> *)to)[index / width * to_width + index % width] =
+            load<T, V>(from, index / width * from_width + index % width);
+}
+
+/* Copies all channels of the narrower of the two, at that offset in each. */
+static wick_status copy_columns(wick_device *device, const wick_buffer *from, int64_t from_offset,
+                                const wick_buffer *to, int64_t to_offset)
+{
+    const int64_t width = wick_min(from->shape.c, to->shape.c);
+    const int64_t count = wick_shape_rows(to->shape) * width;
+    WITH_PACK(to->type, from->shape.c | to->shape.c | from_offset | to_offset,
+              copy_columns_kernel<T, V><<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
+                  (const T *)from->data + from_offset, from->shape.c / V, (T *)to->data + to_offset,
+                  to->shape.c / V, width / V, count / V));
+    return launched();
+}
+
+static wick_status launch_concat(wick_device *device, const wick_call *call)
+{
+    int64_t offset = 0;
+    for (int i = 0; i < call->in_count; offset += call->in[i++].shape.c)
+        WICK_TRY(copy_columns(device, &call->in[i], 0, &call->out[0], offset));
+    return WICK_OK;
+}
+WICK_GPU_KERNEL(concat, launch_concat);
+
+static wick_status launch_slice(wick_device *device, const wick_call *call)
+{
+    return copy_columns(device, &call->in[0], call->attributes->offset, &call->out[0], 0);
+}
+WICK_GPU_KERNEL(slice, launch_slice);

@@ -1,0 +1,29 @@
+/* Sums up a tensor in a few numbers, for the tuner to compare. */
+#include "gpu/kernels/columns.cuh"
+
+template <typename T>
+COLUMN_KERNEL sketch_kernel(matrix size, const T *x, int64_t count, void *sketch)
+{
+    pack<float, WIDE> sums = {};
+    FOR_EACH_ROW (row, size, 1) {
+        const int64_t start = pack_at(size, row, 0, false) * WIDE;
+        UNROLLED
+        for (int i = 0; i < WIDE; i++)
+            if (start + i < count)
+                sums.at[i] += wick_sketch_sign(start + i) * (float)x[start + i];
+    }
+    if (sum_in_grid(&sums, size))
+        store<float, WIDE>(sketch, my_column(size), sums);
+}
+
+static wick_status launch_sketch(wick_device *device, const wick_call *call)
+{
+    const int64_t count = wick_shape_count(call->in[0].shape);
+    const column_launch launch =
+        columns_of(device, wick_divide_up(count, WICK_SKETCH_LENGTH), WICK_SKETCH_LENGTH, 1);
+    WITH_TYPE(call->in[0].type,
+              sketch_kernel<<<ON(launch)>>>(launch.size, (const T *)call->in[0].data, count,
+                                            call->out[0].data));
+    return launched();
+}
+WICK_GPU_KERNEL(sketch, launch_sketch);
