@@ -57,11 +57,9 @@ static wick_status write_failure(wick_status status, const char *path)
 static wick_status open_temporary(wick_file *file)
 {
     for (int attempt = 0; !file->stream; attempt++) {
-        free(file->temporary);
-        if (asprintf(&file->temporary, "%s.%d-%d.partial", file->path, getpid(), attempt) < 0) {
-            file->temporary = NULL;
-            return wick_fail_allocation();
-        }
+        if (snprintf(file->temporary, sizeof file->temporary, "%s.%d-%d.partial", file->path,
+                     getpid(), attempt) >= (int)sizeof file->temporary)
+            return wick_fail(WICK_BAD_INPUT, "cannot write %.100s...: too long a path", file->path);
         file->stream = fopen(file->temporary, "wbxe");
         if (!file->stream && errno != EEXIST)
             return write_failure(errno == ENOSPC ? WICK_FAILED : WICK_BAD_INPUT, file->path);
@@ -74,13 +72,12 @@ wick_status wick_file_begin(const char *path, wick_file *file)
     *file = (wick_file){0};
     /* Renaming would replace a device or a pipe, rather than write to it. */
     struct stat old;
-    const bool exists = stat(path, &old) == 0;
-    if (!*path || (exists && !S_ISREG(old.st_mode)))
+    if (!*path || (stat(path, &old) == 0 && !S_ISREG(old.st_mode)))
         return wick_fail(WICK_BAD_INPUT, "cannot write \"%s\": it is not an ordinary file", path);
     /* A link stays, and its target is replaced. */
-    file->path = exists ? realpath(path, NULL) : strdup(path);
-    const wick_status status = file->path ? open_temporary(file) : write_failure(WICK_FAILED, path);
-    return status == WICK_OK ? WICK_OK : wick_file_finish(file, status);
+    if (!realpath(path, file->path))
+        snprintf(file->path, sizeof file->path, "%s", path);
+    return open_temporary(file);
 }
 
 wick_status wick_file_append(wick_file *file, const void *bytes, size_t size)
@@ -103,21 +100,16 @@ static void sync_folder(const char *folder)
 
 wick_status wick_file_finish(wick_file *file, wick_status status)
 {
-    if (file->stream) {
-        if (status == WICK_OK && (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0))
-            status = write_failure(WICK_FAILED, file->path);
-        if (fclose(file->stream) != 0 && status == WICK_OK)
-            status = write_failure(WICK_FAILED, file->path);
-        if (status == WICK_OK && rename(file->temporary, file->path) != 0)
-            status = write_failure(WICK_FAILED, file->path);
-        if (status == WICK_OK)
-            sync_folder(dirname(file->temporary));
-        else
-            unlink(file->temporary);
-    }
-    free(file->path);
-    free(file->temporary);
-    *file = (wick_file){0};
+    if (status == WICK_OK && (fflush(file->stream) != 0 || fsync(fileno(file->stream)) != 0))
+        status = write_failure(WICK_FAILED, file->path);
+    if (fclose(file->stream) != 0 && status == WICK_OK)
+        status = write_failure(WICK_FAILED, file->path);
+    if (status == WICK_OK && rename(file->temporary, file->path) != 0)
+        status = write_failure(WICK_FAILED, file->path);
+    if (status == WICK_OK)
+        sync_folder(dirname(file->temporary));
+    else
+        unlink(file->temporary);
     return status;
 }
 

@@ -4,6 +4,7 @@
 
 #include "tensor/error.h"
 
+#include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
 
@@ -13,7 +14,7 @@ wick_status wick_file_read(const char *path, size_t limit, char **contents, size
 
 /* A file being written under a temporary name, beside its final one. */
 typedef struct {
-    char *path, *temporary;
+    char path[PATH_MAX], temporary[PATH_MAX];
     FILE *stream;
     int64_t size; /* so far */
 } wick_file;
@@ -21,8 +22,8 @@ typedef struct {
 /* A path that cannot be created is WICK_BAD_INPUT; a failure after that is WICK_FAILED. */
 wick_status wick_file_begin(const char *path, wick_file *file);
 wick_status wick_file_append(wick_file *file, const void *bytes, size_t size);
-/* Ends what wick_file_begin began. If `status` is WICK_OK, syncs the file and gives it its name;
- * otherwise removes it, leaves any older file as it was, and returns `status`. */
+/* Ends what a successful wick_file_begin began. If `status` is WICK_OK, syncs the file and gives it
+ * its name; otherwise removes it, leaves any older file as it was, and returns `status`. */
 wick_status wick_file_finish(wick_file *file, wick_status status);
 
 /* Those three in one call. */
