@@ -12,7 +12,7 @@ extern "C" {
 
 /* A kernel that sums over its whole grid leaves each block's share in `partials`, and the last
  * block to finish adds them up in a fixed order. So sums need no atomics, and never vary. */
-enum { WICK_GPU_PARTIALS = 1 << 17, WICK_GPU_COUNTERS = 1 << 10 };
+enum { WICK_GPU_PARTIALS = 1 << 18, WICK_GPU_COUNTERS = 1 << 10 };
 typedef struct {
     float *partials;
     unsigned *counters; /* of finished blocks; zero between kernels */

@@ -25,8 +25,8 @@ static __global__ void avgpool_kernel(pooling pool, const void *x, void *y, int6
         pack<float, V> mean = {};
         for (int row = max(top, 0); row < bottom; row++) {
             for (int column = max(left, 0); column < right; column++) {
-                const pack<float, V> cell = widen(load<T, V>(
-                    x, index_of(out.image, row, column, pool.in) * packs + index % packs));
+                const pack<float, V> cell = load<T, V>(
+                    x, index_of(out.image, row, column, pool.in) * packs + index % packs);
                 UNROLLED
                 for (int i = 0; i < V; i++)
                     mean.at[i] += share * cell.at[i];
@@ -55,8 +55,8 @@ static __global__ void avgpool_backward_kernel(pooling pool, const void *dy, voi
              row < pool.out.height && row * pool.stride.height <= down; row++) {
             for (int column = first_window(across, pool.kernel.width, pool.stride.width);
                  column < pool.out.width && column * pool.stride.width <= across; column++) {
-                const pack<float, V> window = widen(load<T, V>(
-                    dy, index_of(in.image, row, column, pool.out) * packs + index % packs));
+                const pack<float, V> window = load<T, V>(
+                    dy, index_of(in.image, row, column, pool.out) * packs + index % packs);
                 UNROLLED
                 for (int i = 0; i < V; i++)
                     sum.at[i] += share_of(&pool, row, column) * window.at[i];

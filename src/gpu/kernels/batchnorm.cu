@@ -7,21 +7,17 @@ COLUMN_KERNEL statistics_kernel(matrix size, const void *x, float *statistics, f
                                 float *running_variance, float epsilon, float momentum)
 {
     /* Summing distances from the first row keeps a large mean from drowning a small variance. */
-    const pack<float, V> pivot = widen(load<T, V>(x, my_column(size)));
+    const pack<float, V> pivot = load<T, V>(x, my_column(size));
     pack<float, 2 *V> sums = {};
-    FOR_EACH_ROW (first, size, 2 * DEPTH) {
-        pack<T, V> xs[2 * DEPTH];
-        UNROLLED
-        for (int d = 0; d < 2 * DEPTH; d++)
-            if (pack_at(size, first, d, true) >= 0)
-                xs[d] = load<T, V>(x, pack_at(size, first, d, true));
-        UNROLLED
-        for (int d = 0; d < 2 * DEPTH; d++) {
-            if (pack_at(size, first, d, true) < 0)
-                break;
+    FOR_EACH_ROW (first, size, 2 * DEPTH_OF(T)) {
+        const stretch rows = stretch_at(size, first, true);
+        stored<T, V> xs[2 * DEPTH_OF(T)];
+        fetch_rows(x, rows, xs);
+        FOR_EACH_DEPTH (d, rows, 2 * DEPTH_OF(T)) {
+            const pack<float, V> values = widen(xs[d]);
             UNROLLED
             for (int i = 0; i < V; i++) {
-                const float distance = (float)xs[d].at[i] - pivot.at[i];
+                const float distance = values.at[i] - pivot.at[i];
                 sums.at[i] += distance;
                 sums.at[V + i] += distance * distance;
             }
@@ -59,10 +55,10 @@ static wick_status launch_statistics(wick_device *device, const wick_call *call)
 {
     const column_launch launch = columns_of_x(device, call, 2 * DEPTH);
     WITH_PACK(call->in[0].type, call->in[0].shape.c,
-              statistics_kernel<T, V>
-              <<<ON(launch)>>>(launch.size, call->in[0].data, (float *)call->out[0].data,
-                               (float *)call->out[1].data, (float *)call->out[2].data,
-                               call->attributes->epsilon, call->attributes->momentum));
+              RUN_COLUMNS(launch, statistics_kernel<T, V>)(
+                  launch.size, call->in[0].data, (float *)call->out[0].data,
+                  (float *)call->out[1].data, (float *)call->out[2].data, call->attributes->epsilon,
+                  call->attributes->momentum));
     return launched();
 }
 WICK_GPU_KERNEL(batchnorm_statistics, launch_statistics);
@@ -86,47 +82,31 @@ static wick_status launch_running_statistics(wick_device *device, const wick_cal
 }
 WICK_GPU_KERNEL(batchnorm_running_statistics, launch_running_statistics);
 
-/* The next rows of x, and of the other large operand if there is one. */
-template <typename T, int V>
-DEVICE_FUNCTION void load_rows(matrix size, int64_t first, bool backwards, const void *x,
-                               const void *other, pack<T, V> *xs, pack<T, V> *others)
-{
-    UNROLLED
-    for (int d = 0; d < DEPTH; d++) {
-        const int64_t index = pack_at(size, first, d, backwards);
-        if (index >= 0)
-            xs[d] = load<T, V>(x, index);
-        if (index >= 0 && other)
-            others[d] = load<T, V>(other, index);
-    }
-}
-
 template <typename T, int V>
 COLUMN_KERNEL normalise_kernel(matrix size, norm_operands norm, const void *residual, void *y,
                                uint8_t *gate)
 {
     const line<V> forward = forward_line<V>(&norm, my_column(size));
-    FOR_EACH_ROW (first, size, DEPTH) {
-        pack<T, V> xs[DEPTH];
-        pack<T, V> residuals[DEPTH];
-        load_rows(size, first, false, norm.x, residual, xs, residuals);
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++) {
-            const int64_t index = pack_at(size, first, d, false);
-            if (index < 0)
-                break;
-            pack<float, V> values;
+    FOR_EACH_ROW (first, size, DEPTH_OF(T)) {
+        const stretch rows = stretch_at(size, first, false);
+        stored<T, V> xs[DEPTH_OF(T)];
+        stored<T, V> residuals[DEPTH_OF(T)] = {};
+        fetch_rows(norm.x, rows, xs);
+        if (residual)
+            fetch_rows(residual, rows, residuals);
+        FOR_EACH_DEPTH (d, rows, DEPTH_OF(T)) {
+            const pack<float, V> x = widen(xs[d]);
+            pack<float, V> values = widen(residuals[d]);
             unsigned positive = 0;
             UNROLLED
             for (int i = 0; i < V; i++) {
-                const float value = line_at(&forward, i, (float)xs[d].at[i]) +
-                                    (residual ? (float)residuals[d].at[i] : 0);
-                positive |= value > 0 ? 1U << i : 0;
-                values.at[i] = norm.relu ? rectify(value) : value;
+                values.at[i] += line_at(&forward, i, x.at[i]);
+                positive |= values.at[i] > 0 ? 1U << i : 0;
+                values.at[i] = norm.relu ? rectify(values.at[i]) : values.at[i];
             }
-            store<T, V>(y, index, values);
+            store<T, V>(y, pack_at(rows, d), values);
             if (gate)
-                gate[index] = (uint8_t)positive;
+                gate[pack_at(rows, d)] = (uint8_t)positive;
         }
     }
 }
@@ -135,7 +115,7 @@ static wick_status launch_normalise(wick_device *device, const wick_call *call)
 {
     const column_launch launch = columns_of_x(device, call, DEPTH);
     WITH_PACK(call->in[0].type, call->in[0].shape.c,
-              normalise_kernel<T, V><<<ON(launch)>>>(
+              RUN_COLUMNS(launch, normalise_kernel<T, V>)(
                   launch.size, norm_operands_of(call), call->in[WICK_NORM_RESIDUAL].data,
                   call->out[0].data, (uint8_t *)call->out[1].data));
     return launched();
@@ -150,32 +130,28 @@ DEVICE_FUNCTION void sum_rows(matrix size, const norm_operands *norm, bool by_bi
 {
     const line<V> forward = forward_line<V>(norm, my_column(size));
     const pack<float, V> mean = load<float, V>(norm->mean, my_column(size));
-    FOR_EACH_ROW (first, size, DEPTH) {
-        pack<T, V> xs[DEPTH];
-        pack<T, V> dys[DEPTH];
-        uint8_t bits[DEPTH];
-        load_rows(size, first, true, norm->x, norm->dy, xs, dys);
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++)
-            if (by_bits && pack_at(size, first, d, true) >= 0)
-                bits[d] = ((const uint8_t *)norm->gate)[pack_at(size, first, d, true)];
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++) {
-            const int64_t index = pack_at(size, first, d, true);
-            if (index < 0)
-                break;
+    FOR_EACH_ROW (first, size, DEPTH_OF(T)) {
+        const stretch rows = stretch_at(size, first, true);
+        stored<T, V> xs[DEPTH_OF(T)];
+        stored<T, V> dys[DEPTH_OF(T)];
+        stored<uint8_t, 1> bits[DEPTH_OF(T)] = {};
+        fetch_rows(norm->x, rows, xs);
+        fetch_rows(norm->dy, rows, dys);
+        if (by_bits)
+            fetch_rows(norm->gate, rows, bits);
+        FOR_EACH_DEPTH (d, rows, DEPTH_OF(T)) {
+            const pack<float, V> x = widen(xs[d]);
             pack<float, V> g = widen(dys[d]);
             UNROLLED
             for (int i = 0; i < V; i++) {
-                const float x = (float)xs[d].at[i];
-                const bool passes =
-                    by_bits ? bits[d] >> i & 1 : !norm->relu || line_at(&forward, i, x) > 0;
+                const bool passes = by_bits ? bits[d].value >> i & 1
+                                            : !norm->relu || line_at(&forward, i, x.at[i]) > 0;
                 g.at[i] = passes ? g.at[i] : 0;
-                sums->at[i] += g.at[i] * (x - mean.at[i]);
+                sums->at[i] += g.at[i] * (x.at[i] - mean.at[i]);
                 sums->at[V + i] += g.at[i];
             }
             if (gated)
-                store<T, V>(gated, index, g);
+                store<T, V>(gated, pack_at(rows, d), g);
         }
     }
 }
@@ -206,9 +182,9 @@ static wick_status launch_sums(wick_device *device, const wick_call *call)
 {
     const column_launch launch = columns_of_x(device, call, DEPTH);
     WITH_PACK(call->in[0].type, call->in[0].shape.c,
-              sums_kernel<T, V>
-              <<<ON(launch)>>>(launch.size, norm_operands_of(call), call->out[0].data,
-                               call->out[1].data, call->out[2].data));
+              RUN_COLUMNS(launch, sums_kernel<T, V>)(launch.size, norm_operands_of(call),
+                                                     call->out[0].data, call->out[1].data,
+                                                     call->out[2].data));
     return launched();
 }
 WICK_GPU_KERNEL(batchnorm_sums, launch_sums);
@@ -218,23 +194,21 @@ COLUMN_KERNEL backward_kernel(matrix size, norm_operands norm, void *dx)
 {
     const line<V> forward = forward_line<V>(&norm, my_column(size));
     const line<V> backward = backward_line(&norm, &forward, my_column(size));
-    FOR_EACH_ROW (first, size, DEPTH) {
-        pack<T, V> xs[DEPTH];
-        pack<T, V> dys[DEPTH];
-        load_rows(size, first, false, norm.x, norm.dy, xs, dys);
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++) {
-            const int64_t index = pack_at(size, first, d, false);
-            if (index < 0)
-                break;
-            pack<float, V> values;
+    FOR_EACH_ROW (first, size, DEPTH_OF(T)) {
+        const stretch rows = stretch_at(size, first, false);
+        stored<T, V> xs[DEPTH_OF(T)];
+        stored<T, V> dys[DEPTH_OF(T)];
+        fetch_rows(norm.x, rows, xs);
+        fetch_rows(norm.dy, rows, dys);
+        FOR_EACH_DEPTH (d, rows, DEPTH_OF(T)) {
+            const pack<float, V> x = widen(xs[d]);
+            pack<float, V> values = widen(dys[d]);
             UNROLLED
             for (int i = 0; i < V; i++) {
-                const float x = (float)xs[d].at[i];
-                const float g = !norm.relu || line_at(&forward, i, x) > 0 ? (float)dys[d].at[i] : 0;
-                values.at[i] = forward.slope.at[i] * g + line_at(&backward, i, x);
+                const float g = !norm.relu || line_at(&forward, i, x.at[i]) > 0 ? values.at[i] : 0;
+                values.at[i] = forward.slope.at[i] * g + line_at(&backward, i, x.at[i]);
             }
-            store<T, V>(dx, index, values);
+            store<T, V>(dx, pack_at(rows, d), values);
         }
     }
 }
@@ -243,8 +217,8 @@ static wick_status launch_backward(wick_device *device, const wick_call *call)
 {
     const column_launch launch = columns_of_x(device, call, DEPTH);
     WITH_PACK(call->in[0].type, call->in[0].shape.c,
-              backward_kernel<T, V>
-              <<<ON(launch)>>>(launch.size, norm_operands_of(call), call->out[0].data));
+              RUN_COLUMNS(launch, backward_kernel<T, V>)(launch.size, norm_operands_of(call),
+                                                         call->out[0].data));
     return launched();
 }
 WICK_GPU_KERNEL(batchnorm_backward, launch_backward);

@@ -7,25 +7,19 @@ COLUMN_KERNEL epilogue_kernel(matrix size, void *y, const void *bias, bool relu)
 {
     pack<float, V> shift = {};
     if (bias)
-        shift = widen(load<T, V>(bias, my_column(size)));
-    FOR_EACH_ROW (first, size, DEPTH) {
-        pack<T, V> ys[DEPTH];
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++)
-            if (pack_at(size, first, d, true) >= 0)
-                ys[d] = load<T, V>(y, pack_at(size, first, d, true));
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++) {
-            const int64_t index = pack_at(size, first, d, true);
-            if (index < 0)
-                break;
+        shift = load<T, V>(bias, my_column(size));
+    FOR_EACH_ROW (first, size, DEPTH_OF(T)) {
+        const stretch rows = stretch_at(size, first, true);
+        stored<T, V> ys[DEPTH_OF(T)];
+        fetch_rows(y, rows, ys);
+        FOR_EACH_DEPTH (d, rows, DEPTH_OF(T)) {
             pack<float, V> values = widen(ys[d]);
             UNROLLED
             for (int i = 0; i < V; i++) {
                 values.at[i] += shift.at[i];
                 values.at[i] = relu ? rectify(values.at[i]) : values.at[i];
             }
-            store<T, V>(y, index, values);
+            store<T, V>(y, pack_at(rows, d), values);
         }
     }
 }
@@ -36,8 +30,8 @@ wick_status wick_gpu_epilogue(wick_gpu *gpu, const wick_buffer *y, const wick_bu
     const column_launch launch =
         columns_of(&gpu->device, wick_shape_rows(y->shape), y->shape.c, DEPTH);
     WITH_PACK(y->type, y->shape.c,
-              epilogue_kernel<T, V>
-              <<<ON(launch)>>>(launch.size, y->data, bias ? bias->data : NULL, relu));
+              RUN_COLUMNS(launch, epilogue_kernel<T, V>)(launch.size, y->data,
+                                                         bias ? bias->data : NULL, relu));
     return launched();
 }
 
@@ -46,30 +40,23 @@ template <typename T, int V>
 COLUMN_KERNEL gate_and_sum_kernel(matrix size, const void *y, const void *dy, void *dx, void *dbias)
 {
     pack<float, V> sums = {};
-    FOR_EACH_ROW (first, size, DEPTH) {
-        pack<T, V> ys[DEPTH];
-        pack<T, V> dys[DEPTH];
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++) {
-            const int64_t index = pack_at(size, first, d, true);
-            if (index >= 0)
-                dys[d] = load<T, V>(dy, index);
-            if (index >= 0 && y)
-                ys[d] = load<T, V>(y, index);
-        }
-        UNROLLED
-        for (int d = 0; d < DEPTH; d++) {
-            const int64_t index = pack_at(size, first, d, true);
-            if (index < 0)
-                break;
+    FOR_EACH_ROW (first, size, DEPTH_OF(T)) {
+        const stretch rows = stretch_at(size, first, true);
+        stored<T, V> ys[DEPTH_OF(T)] = {};
+        stored<T, V> dys[DEPTH_OF(T)];
+        fetch_rows(dy, rows, dys);
+        if (y)
+            fetch_rows(y, rows, ys);
+        FOR_EACH_DEPTH (d, rows, DEPTH_OF(T)) {
+            const pack<float, V> gate = widen(ys[d]);
             pack<float, V> gated = widen(dys[d]);
             UNROLLED
             for (int i = 0; i < V; i++) {
-                gated.at[i] = !y || (float)ys[d].at[i] > 0 ? gated.at[i] : 0;
+                gated.at[i] = !y || gate.at[i] > 0 ? gated.at[i] : 0;
                 sums.at[i] += gated.at[i];
             }
             if (y)
-                store<T, V>(dx, index, gated);
+                store<T, V>(dx, pack_at(rows, d), gated);
         }
     }
     if (dbias && sum_in_grid(&sums, size))
@@ -81,7 +68,7 @@ static wick_status gate_and_sum(wick_device *device, const void *y, const wick_b
 {
     const column_launch launch = columns_of(device, wick_shape_rows(dy->shape), dy->shape.c, DEPTH);
     WITH_PACK(dy->type, dy->shape.c,
-              gate_and_sum_kernel<T, V><<<ON(launch)>>>(launch.size, y, dy->data, dx, dbias));
+              RUN_COLUMNS(launch, gate_and_sum_kernel<T, V>)(launch.size, y, dy->data, dx, dbias));
     return launched();
 }
 

@@ -7,12 +7,15 @@
 #include "gpu/kernels/kernel.cuh"
 
 enum {
-    BLOCKS_PER_PROCESSOR = 3,
+    LEAST_RESIDENT = 2, /* blocks on each processor */
+    MOST_RESIDENT = 4,
     DEPTH = 4,           /* rows that a thread loads before it uses the first, to hide the wait */
     WIDEST_BLOCK = 16,   /* in packs; the last block's final sum grows with it */
     MOST_SUMS = 2 * WIDE /* for each thread */
 };
-#define COLUMN_KERNEL static __global__ __launch_bounds__(THREADS, BLOCKS_PER_PROCESSOR) void
+/* Four-byte elements take twice the registers, and half as many rows are as many bytes. */
+#define DEPTH_OF(T) (DEPTH * 2 / (int)sizeof(T))
+#define COLUMN_KERNEL static __global__ __launch_bounds__(THREADS, LEAST_RESIDENT) void
 
 typedef struct {
     int64_t rows, packs; /* packs in a row */
@@ -21,11 +24,12 @@ typedef struct {
 
 typedef struct {
     matrix size;
-    dim3 grid, block;
-    cudaStream_t stream;
+    dim3 block;
+    int64_t across, down; /* blocks that have work */
+    const wick_gpu *gpu;
 } column_launch;
 
-/* As many blocks as the GPU holds at once, or fewer if they would not get `depth` rows a thread. */
+/* `depth` is how many rows a thread takes at a time. */
 static inline column_launch columns_of(wick_device *device, int64_t rows, int64_t columns,
                                        int depth)
 {
@@ -34,17 +38,30 @@ static inline column_launch columns_of(wick_device *device, int64_t rows, int64_
     const int64_t across = wick_divide_up(packs, WIDEST_BLOCK);
     const int64_t width = wick_divide_up(packs, across);
     const int64_t height = THREADS / width;
-    const int64_t most = wick_min(gpu->processors * BLOCKS_PER_PROCESSOR,
-                                  WICK_GPU_PARTIALS / (WIDEST_BLOCK * MOST_SUMS));
-    const int64_t down = wick_max(wick_min(most / across, wick_divide_up(rows, height * depth)), 1);
     const column_launch launch = {{rows, packs, gpu->queue->sums},
-                                  dim3((unsigned)across, (unsigned)down),
                                   dim3((unsigned)width, (unsigned)height),
-                                  gpu->queue->stream};
+                                  across,
+                                  wick_divide_up(rows, height * depth),
+                                  gpu};
     return launch;
 }
 
-#define ON(launch) (launch).grid, (launch).block, 0, (launch).stream
+/* No more blocks than the GPU holds at once, so that all finish together. */
+static inline dim3 grid_for(const column_launch *launch, const void *kernel)
+{
+    int resident = 0;
+    if (cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, THREADS, 0) != cudaSuccess)
+        return dim3(0); /* the launch then fails, and is reported */
+    const int64_t most = wick_min(launch->gpu->processors * wick_min(resident, MOST_RESIDENT),
+                                  WICK_GPU_PARTIALS / (WIDEST_BLOCK * MOST_SUMS));
+    return dim3((unsigned)launch->across,
+                (unsigned)wick_max(wick_min(most / launch->across, launch->down), 1));
+}
+
+/* RUN_COLUMNS(launch, kernel<T, V>)(arguments) */
+#define RUN_COLUMNS(launch, ...)                                                                   \
+    __VA_ARGS__<<<grid_for(&(launch), (const void *)__VA_ARGS__), (launch).block, 0,               \
+                  (launch).gpu->queue->stream>>>
 
 /* A thread past the last column repeats it for reading constants, and gets no rows. */
 DEVICE_FUNCTION int64_t my_column(matrix size)
@@ -64,14 +81,46 @@ DEVICE_FUNCTION bool has_column(matrix size)
                              : (size).rows;                                                        \
          first < (size).rows; first += (int64_t)gridDim.y * blockDim.y * (depth))
 
-/* The index of the thread's pack in the d-th of those rows, or -1 past the end. A kernel that reads
- * what the one before has just written goes `backwards`: the end is what the cache still holds. */
-DEVICE_FUNCTION int64_t pack_at(matrix size, int64_t first, int d, bool backwards)
+/* The thread's packs in those rows: the d-th is `index` + d * `step`. */
+typedef struct {
+    int64_t index;
+    int step, rows_left;
+} stretch;
+
+/* A kernel that reads what the one before has just written goes `backwards`: the end is what the
+ * cache still holds. */
+DEVICE_FUNCTION stretch stretch_at(matrix size, int64_t first, bool backwards)
 {
-    const int64_t row = first + d * blockDim.y;
-    return row < size.rows ? (backwards ? size.rows - 1 - row : row) * size.packs + my_column(size)
-                           : -1;
+    const int step = (int)(blockDim.y * size.packs);
+    const int rows_left = (int)wick_min(size.rows - first, 1 << 20);
+    const stretch result = {(backwards ? size.rows - 1 - first : first) * size.packs +
+                                my_column(size),
+                            backwards ? -step : step, rows_left};
+    return result;
 }
+
+DEVICE_FUNCTION bool reaches(stretch rows, int d)
+{
+    return d * (int)blockDim.y < rows.rows_left;
+}
+
+/* Past the end, it is the first again, so that loads need no branch. */
+DEVICE_FUNCTION int64_t pack_at(stretch rows, int d)
+{
+    return rows.index + (reaches(rows, d) ? (int64_t)d * rows.step : 0);
+}
+
+template <typename T, int V, int N>
+DEVICE_FUNCTION void fetch_rows(const void *data, stretch rows, stored<T, V> (&packs)[N])
+{
+    UNROLLED
+    for (int d = 0; d < N; d++)
+        packs[d] = fetch<T, V>(data, pack_at(rows, d));
+}
+
+/* Loops over the rows that the stretch reaches. */
+#define FOR_EACH_DEPTH(d, rows, depth)                                                             \
+    UNROLLED for (int d = 0; d < (depth); d++) if (reaches(rows, d))
 
 /* Sums over the block's y, into the threads with y = 0. */
 template <int N>

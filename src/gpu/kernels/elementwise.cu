@@ -8,8 +8,8 @@
                                        int64_t packs)                                              \
     {                                                                                              \
         FOR_EACH_INDEX (index, packs) {                                                            \
-            pack<float, V> a = widen(load<T, V>(first, index));                                    \
-            const pack<float, V> b = second ? widen(load<T, V>(second, index)) : a;                \
+            pack<float, V> a = load<T, V>(first, index);                                           \
+            const pack<float, V> b = second ? load<T, V>(second, index) : a;                       \
             UNROLLED                                                                               \
             for (int i = 0; i < V; i++)                                                            \
                 a.at[i] = function(a.at[i], b.at[i]);                                              \
@@ -97,7 +97,7 @@ static __global__ void dropout_kernel(const void *x, void *y, int64_t count, uin
                                       float probability, const wick_step_state *state)
 {
     FOR_EACH_INDEX (index, count / V) {
-        pack<float, V> values = widen(load<T, V>(x, index));
+        pack<float, V> values = load<T, V>(x, index);
         UNROLLED
         for (int i = 0; i < V; i++)
             values.at[i] *= wick_dropout_factor(state, purpose, probability, count, index * V + i);

@@ -53,31 +53,97 @@ struct alignas(sizeof(T) * V < 16 ? sizeof(T) * V : 16) pack {
     T at[V];
 };
 
+/* A pack as it lies in memory. Held as whole words, two 16-bit values share a register; held as
+ * elements, each would take its own. */
+template <typename T, int V>
+struct stored {
+    pack<unsigned, V * sizeof(T) / 4> words;
+};
+template <typename T>
+struct stored<T, 1> {
+    T value;
+};
+
 /* `index` counts packs. */
 template <typename T, int V>
-DEVICE_FUNCTION pack<T, V> load(const void *data, int64_t index)
+DEVICE_FUNCTION stored<T, V> fetch(const void *data, int64_t index)
 {
-    return ((const pack<T, V> *)data)[index];
+    return ((const stored<T, V> *)data)[index];
+}
+
+/* The values in a word, and the word for some values. The pointer's type picks the format. */
+DEVICE_FUNCTION void split(const float *, unsigned word, float *values)
+{
+    values[0] = __uint_as_float(word);
+}
+
+DEVICE_FUNCTION void split(const __nv_bfloat16 *, unsigned word, float *values)
+{
+    values[0] = __uint_as_float(word << 16);
+    values[1] = __uint_as_float(word & 0xffff0000U);
+}
+
+DEVICE_FUNCTION void split(const __half *, unsigned word, float *values)
+{
+    values[0] = __low2float(*(const __half2 *)&word);
+    values[1] = __high2float(*(const __half2 *)&word);
+}
+
+DEVICE_FUNCTION unsigned word_of(const float *, const float *values)
+{
+    return __float_as_uint(values[0]);
+}
+
+DEVICE_FUNCTION unsigned word_of(const __nv_bfloat16 *, const float *values)
+{
+    const __nv_bfloat162 both = __floats2bfloat162_rn(values[0], values[1]);
+    return *(const unsigned *)&both;
+}
+
+DEVICE_FUNCTION unsigned word_of(const __half *, const float *values)
+{
+    const __half2 both = __floats2half2_rn(values[0], values[1]);
+    return *(const unsigned *)&both;
 }
 
 template <typename T, int V>
-DEVICE_FUNCTION pack<float, V> widen(pack<T, V> narrow)
+DEVICE_FUNCTION pack<float, V> widen(stored<T, V> narrow)
 {
     pack<float, V> wide;
-    UNROLLED
-    for (int i = 0; i < V; i++)
-        wide.at[i] = (float)narrow.at[i];
+    if constexpr (V == 1) {
+        wide.at[0] = (float)narrow.value;
+    } else {
+        UNROLLED
+        for (int i = 0; i < V; i += 4 / sizeof(T))
+            split((const T *)NULL, narrow.words.at[i * sizeof(T) / 4], &wide.at[i]);
+    }
     return wide;
+}
+
+template <typename T, int V>
+DEVICE_FUNCTION stored<T, V> narrow(pack<float, V> wide)
+{
+    stored<T, V> result;
+    if constexpr (V == 1) {
+        result.value = (T)wide.at[0];
+    } else {
+        UNROLLED
+        for (int i = 0; i < V; i += 4 / sizeof(T))
+            result.words.at[i * sizeof(T) / 4] = word_of((const T *)NULL, &wide.at[i]);
+    }
+    return result;
+}
+
+template <typename T, int V>
+DEVICE_FUNCTION pack<float, V> load(const void *data, int64_t index)
+{
+    return widen(fetch<T, V>(data, index));
 }
 
 template <typename T, int V>
 DEVICE_FUNCTION void store(void *data, int64_t index, pack<float, V> wide)
 {
-    pack<T, V> narrow;
-    UNROLLED
-    for (int i = 0; i < V; i++)
-        narrow.at[i] = (T)wide.at[i];
-    ((pack<T, V> *)data)[index] = narrow;
+    ((stored<T, V> *)data)[index] = narrow<T>(wide);
 }
 
 /* Unlike fmaxf, this lets a NaN through. */

@@ -114,7 +114,7 @@ static wick_status score(wick_device *device, const wick_call *call, void *loss,
                              (float *)loss,
                              dlogits,
                              call->state};
-    WITH_TYPE(logits->type, loss_kernel<T><<<ON(launch)>>>(launch.size, p));
+    WITH_TYPE(logits->type, RUN_COLUMNS(launch, loss_kernel<T>)(launch.size, p));
     return launched();
 }
 

@@ -59,7 +59,7 @@ DEVICE_FUNCTION void pool_window(const pool_operands *p, const line<V> *normalis
         for (int s = 0; s < kernel.width; s++) {
             const int64_t from = nearest_index(out.image, top + r, left + s, p->pool.in);
             const pack<float, V> x =
-                widen(load<T, V>(p->norm.x, from * p->size.packs + my_column(p->size)));
+                load<T, V>(p->norm.x, from * p->size.packs + my_column(p->size));
             const bool inside = is_inside(top + r, left + s, p->pool.in);
             UNROLLED
             for (int i = 0; i < V; i++) {
@@ -130,9 +130,9 @@ static wick_status launch_pool(wick_device *device, const wick_call *call)
                              call->out[2].data,
                              winners_of(&call->out[1])};
     if (p.norm.scale)
-        WITH_PACK(y->type, y->shape.c, batchnorm_pool_kernel<T, V><<<ON(launch)>>>(p));
+        WITH_PACK(y->type, y->shape.c, RUN_COLUMNS(launch, batchnorm_pool_kernel<T, V>)(p));
     else
-        WITH_PACK(y->type, y->shape.c, maxpool_kernel<T, V><<<ON(launch)>>>(p));
+        WITH_PACK(y->type, y->shape.c, RUN_COLUMNS(launch, maxpool_kernel<T, V>)(p));
     return launched();
 }
 WICK_GPU_KERNEL(maxpool, launch_pool);
@@ -168,12 +168,12 @@ DEVICE_FUNCTION pack<float, V> gather(const unpool_operands *p, wick_pair kernel
             const int cell = is_inside(row, column, p->pool.out)
                                  ? (up * stride.height + r) * kernel.width + back * stride.width + s
                                  : -2;
-            const pack<float, V> dy = widen(load<T, V>(p->dy, index));
-            const pack<uint8_t, V> narrow = load<uint8_t, V>(p->winners.data, index);
+            const pack<float, V> dy = load<T, V>(p->dy, index);
+            const pack<uint8_t, V> bytes = ((const pack<uint8_t, V> *)p->winners.data)[index];
             UNROLLED
             for (int i = 0; i < V; i++) {
                 const int winner =
-                    wide ? ((const int *)p->winners.data)[index * V + i] : narrow.at[i];
+                    wide ? ((const int *)p->winners.data)[index * V + i] : bytes.at[i];
                 sum.at[i] += winner == cell ? dy.at[i] : 0;
             }
         }
@@ -198,7 +198,7 @@ DEVICE_FUNCTION void unpool_cells(const unpool_operands *p, unpool_state<V> *sta
 {
     const int top = patch.row * stride.height + r - p->pool.pad.height;
     const int left = patch.column * stride.width + s - p->pool.pad.width;
-    pack<T, V> results[4];
+    stored<T, V> results[4];
     UNROLLED
     for (int k = 0; k < count * count; k++) {
         pack<float, V> dx =
@@ -207,21 +207,21 @@ DEVICE_FUNCTION void unpool_cells(const unpool_operands *p, unpool_state<V> *sta
             nearest_index(patch.image, top + k / count, left + k % count, p->pool.in);
         pack<float, V> x = {};
         if (state->normalised)
-            x = widen(load<T, V>(p->norm.x, at * p->size.packs + my_column(p->size)));
+            x = load<T, V>(p->norm.x, at * p->size.packs + my_column(p->size));
         UNROLLED
         for (int i = 0; i < V; i++) {
             if (state->normalised)
                 dx.at[i] = state->slope.at[i] * dx.at[i] + line_at(&state->backward, i, x.at[i]);
             else
                 state->sums.at[i] += dx.at[i];
-            results[k].at[i] = (T)dx.at[i];
         }
+        results[k] = narrow<T>(dx);
     }
     UNROLLED
     for (int k = 0; k < count * count; k++) {
         const int64_t at = index_of(patch.image, top + k / count, left + k % count, p->pool.in);
         if (is_inside(top + k / count, left + k % count, p->pool.in))
-            ((pack<T, V> *)p->dx)[at * p->size.packs + my_column(p->size)] = results[k];
+            ((stored<T, V> *)p->dx)[at * p->size.packs + my_column(p->size)] = results[k];
     }
 }
 
@@ -272,16 +272,16 @@ static wick_status unpool(wick_device *device, const wick_call *call, const wick
     const wick_pair patches = {
         (int)wick_divide_up(pool.in.height + pool.pad.height, pool.stride.height),
         (int)wick_divide_up(pool.in.width + pool.pad.width, pool.stride.width)};
-    column_launch launch =
+    const column_launch launch =
         columns_of(device, dx->shape.n * patches.height * patches.width, dx->shape.c, 1);
     const unpool_operands p = {
         launch.size,         pool,     patches,          norm_operands_of(call), dy->data,
         winners_of(winners), dx->data, call->out[1].data};
     if (normalised) {
-        launch.grid.y *= 2; /* two blocks fit on a processor, so this makes whole waves */
-        WITH_PACK(dx->type, dx->shape.c, batchnorm_pool_backward_kernel<T, V><<<ON(launch)>>>(p));
+        WITH_PACK(dx->type, dx->shape.c,
+                  RUN_COLUMNS(launch, batchnorm_pool_backward_kernel<T, V>)(p));
     } else {
-        WITH_PACK(dx->type, dx->shape.c, maxpool_backward_kernel<T, V><<<ON(launch)>>>(p));
+        WITH_PACK(dx->type, dx->shape.c, RUN_COLUMNS(launch, maxpool_backward_kernel<T, V>)(p));
     }
     return launched();
 }

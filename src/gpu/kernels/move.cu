@@ -61,8 +61,8 @@ static __global__ void copy_columns_kernel(const T *from, int64_t from_width, T 
                                            int64_t to_width, int64_t width, int64_t count)
 {
     FOR_EACH_INDEX (index, count)
-        ((pack<T, V> *)to)[index / width * to_width + index % width] =
-            load<T, V>(from, index / width * from_width + index % width);
+        ((stored<T, V> *)to)[index / width * to_width + index % width] =
+            fetch<T, V>(from, index / width * from_width + index % width);
 }
 
 /* Copies all channels of the narrower of the two, at that offset in each. */

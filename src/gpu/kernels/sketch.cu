@@ -6,7 +6,7 @@ COLUMN_KERNEL sketch_kernel(matrix size, const T *x, int64_t count, void *sketch
 {
     pack<float, WIDE> sums = {};
     FOR_EACH_ROW (row, size, 1) {
-        const int64_t start = pack_at(size, row, 0, false) * WIDE;
+        const int64_t start = stretch_at(size, row, false).index * WIDE;
         UNROLLED
         for (int i = 0; i < WIDE; i++)
             if (start + i < count)
@@ -22,8 +22,8 @@ static wick_status launch_sketch(wick_device *device, const wick_call *call)
     const column_launch launch =
         columns_of(device, wick_divide_up(count, WICK_SKETCH_LENGTH), WICK_SKETCH_LENGTH, 1);
     WITH_TYPE(call->in[0].type,
-              sketch_kernel<<<ON(launch)>>>(launch.size, (const T *)call->in[0].data, count,
-                                            call->out[0].data));
+              RUN_COLUMNS(launch, sketch_kernel<T>)(launch.size, (const T *)call->in[0].data, count,
+                                                    call->out[0].data));
     return launched();
 }
 WICK_GPU_KERNEL(sketch, launch_sketch);

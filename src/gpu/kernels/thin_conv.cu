@@ -141,7 +141,7 @@ DEVICE_FUNCTION void store_pixel(const geometry *g, float sums[8][4], int half, 
             break;
         pack<float, WIDE> values = {};
         if (bias)
-            values = widen(load<T, WIDE>(bias, out / WIDE));
+            values = load<T, WIDE>(bias, out / WIDE);
         UNROLLED
         for (int i = 0; i < WIDE; i++) {
             values.at[i] += sums[part * 4 + i / 2][half * 2 + i % 2];

@@ -44,8 +44,7 @@ DEVICE_FUNCTION const member *member_with(const group *weights, int chunk)
 template <typename T, int V>
 DEVICE_FUNCTION pack<float, V> gradient_at(const member *m, int64_t index)
 {
-    return m->fp32_gradient ? load<float, V>(m->gradient, index)
-                            : widen(load<T, V>(m->gradient, index));
+    return m->fp32_gradient ? load<float, V>(m->gradient, index) : load<T, V>(m->gradient, index);
 }
 
 /* False if a new weight is not finite. */
@@ -146,9 +145,10 @@ static wick_status launch_squared_norm(wick_device *device, const wick_call *cal
 {
     const group weights = group_of(call);
     const column_launch launch = columns_of(device, (int64_t)weights.chunks * THREADS, 1, 1);
-    WITH_TYPE(wick_precision_type(device->precision), squared_norm_kernel<T>
-              <<<ON(launch)>>>(launch.size, weights, (const float *)call->in[0].data,
-                               (float *)call->out[0].data));
+    WITH_TYPE(wick_precision_type(device->precision),
+              RUN_COLUMNS(launch, squared_norm_kernel<T>)(launch.size, weights,
+                                                          (const float *)call->in[0].data,
+                                                          (float *)call->out[0].data));
     return launched();
 }
 WICK_GPU_KERNEL(squared_norm, launch_squared_norm);
