@@ -1,0 +1,128 @@
+/* What only a GPU does with a whole step: scale the loss in fp16, replay, and use two streams. */
+#include "support/network.h"
+
+#include <stdlib.h>
+
+static const char layers[] = "conv out=32 kernel=3 pad=1\n relu\n a: maxpool kernel=2\n"
+                             "conv out=32 kernel=3 pad=1 bias=false\n batchnorm\n relu\n"
+                             "conv out=32 kernel=3 pad=1 bias=false\n b: batchnorm\n"
+                             "add in=a,b\n relu\n dropout p=0.2\n global_avgpool";
+
+enum { PLAIN = WICK_STAGE_FUSE | WICK_STAGE_REUSE | WICK_STAGE_FALLBACK };
+
+static network compile(wick_precision precision, unsigned stages)
+{
+    wick_options options = test_options();
+    options.precision = precision;
+    options.deterministic = true;
+    wick_runtime *runtime = open_runtime(options, stages);
+    network net = network_from_text(wick_graph_create(runtime, WICK_TRAINING), layers,
+                                    wick_shape_images(64, 3, 48, 48));
+    network_add_training(&net, &momentum_sgd);
+    wick_gradient(net.graph, "classifier.weight");
+    network_compile(runtime, &net);
+    return net;
+}
+
+static void finish(const network *net)
+{
+    wick_runtime *runtime = net->program->runtime;
+    wick_program_free(net->program);
+    wick_runtime_close(runtime);
+}
+
+static void replay_and_the_second_stream_change_no_bit(void **state)
+{
+    const network plain = compile(WICK_BF16, PLAIN);
+    const outcome expected = network_train(&plain, 6, wick_run);
+    assert_null(plain.program->recording);
+    finish(&plain);
+    const unsigned extras[] = {WICK_STAGE_REPLAY, WICK_STAGE_OVERLAP,
+                               WICK_STAGE_REPLAY | WICK_STAGE_OVERLAP};
+    for (int i = 0; i < WICK_LENGTH(extras); i++) {
+        const network net = compile(WICK_BF16, PLAIN | extras[i]);
+        const double error = outcome_error(network_train(&net, 6, wick_run), expected);
+        bool aside = false;
+        for (int t = 0; t < net.program->plan.task_count; t++)
+            aside |= net.program->plan.tasks[t].aside;
+        assert_int_equal(aside, (extras[i] & WICK_STAGE_OVERLAP) != 0);
+        assert_int_equal(net.program->recording != NULL, (extras[i] & WICK_STAGE_REPLAY) != 0);
+        finish(&net);
+        if (error != 0)
+            fail_msg("stages %#x: off by %g", extras[i], error);
+    }
+    free(expected.values);
+}
+
+static wick_step_state step_at_scale(const network *net, float scale)
+{
+    wick_runtime *runtime = net->program->runtime;
+    wick_step_state state;
+    assert_ok(wick_runtime_read_state(runtime, &state));
+    state.loss_scale = scale;
+    assert_ok(wick_runtime_write_state(runtime, &state));
+    network_feed(net, 0);
+    assert_ok(wick_run(net->program));
+    assert_ok(wick_runtime_read_state(runtime, &state));
+    assert_ok(wick_step_state_check(&state));
+    return state;
+}
+
+static outcome weights_of(const network *net)
+{
+    outcome weights = {0};
+    for (int i = 0; i < net->graph->tensor_count; i++)
+        if (net->graph->tensors[i]->role == WICK_WEIGHT ||
+            net->graph->tensors[i]->role == WICK_STATE)
+            outcome_add_tensor(&weights, net, net->graph->tensors[i]);
+    return weights;
+}
+
+static void an_overflow_skips_the_update_and_halves_the_scale(void **state)
+{
+    const network net = compile(WICK_FP16, PLAIN | WICK_STAGE_REPLAY | WICK_STAGE_OVERLAP);
+    const outcome initial = weights_of(&net);
+    for (int step = 1; step <= 2; step++) {
+        const wick_step_state after = step_at_scale(&net, 0x1p30F);
+        assert_true(after.loss_scale == 0x1p29F);
+        assert_int_equal(after.batches, step);
+        assert_int_equal(after.updates, 0);
+        assert_true(outcome_error(weights_of(&net), initial) == 0);
+    }
+    const wick_step_state after = step_at_scale(&net, 1024);
+    assert_true(after.loss_scale == 1024);
+    assert_int_equal(after.updates, 1);
+    const double change = outcome_error(weights_of(&net), initial);
+    assert_true(change > 0 && change < 1);
+    free(initial.values);
+    finish(&net);
+}
+
+/* The gradient as read, and then as the optimiser took it. */
+static outcome first_gradient(wick_precision precision, float scale)
+{
+    const network net = compile(precision, PLAIN);
+    step_at_scale(&net, scale);
+    outcome gradient = {0};
+    outcome_add_tensor(&gradient, &net, wick_graph_find(net.graph, "classifier.weight")->gradient);
+    outcome_add_tensor(&gradient, &net, wick_graph_find(net.graph, "classifier.weight#first"));
+    finish(&net);
+    return gradient;
+}
+
+static void the_scale_does_not_reach_gradients_or_updates(void **state)
+{
+    const outcome expected = first_gradient(WICK_FP32, 1);
+    assert_true(outcome_error(first_gradient(WICK_FP16, 1024), expected) < 0.01);
+    free(expected.values);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(replay_and_the_second_stream_change_no_bit),
+        cmocka_unit_test(an_overflow_skips_the_update_and_halves_the_scale),
+        cmocka_unit_test(the_scale_does_not_reach_gradients_or_updates),
+    };
+    return move_to_gpu() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
+}

@@ -1,0 +1,264 @@
+/* Properties of every plan, on random branching graphs: whatever the stages and the memory limit,
+ * no two live blocks meet, and the results are those of the graph run op by op. */
+#include "support/mock_device.h"
+#include "support/network.h"
+
+#include <stdlib.h>
+
+enum { STEPS = 4, LAYOUT = WICK_STAGE_REUSE | WICK_STAGE_FALLBACK | WICK_STAGE_REPLAY };
+
+static const mock_algorithm algorithms[] = {
+    {"large", 1, 20000}, {"small", 2, 1000}, {"none", 3, 0}, {NULL}};
+
+static const wick_optimizer optimizers[] = {
+    {.learning_rate = 0.01F, .momentum = 0.9F},
+    {.learning_rate = 0.01F},
+    {.learning_rate = 0.01F, .momentum = 0.9F, .nesterov = true, .weight_decay = 0.01F},
+    {.learning_rate = 0.01F, .momentum = 0.9F, .clip = 0.5F},
+    {.learning_rate = 0.01F, .momentum = 0.9F, .accumulate = 2},
+    {.rule = WICK_ADAMW, .learning_rate = 1e-3F, .weight_decay = 0.1F, .warmup_steps = 2},
+    {.rule = WICK_ADAMW, .learning_rate = 1e-3F, .clip = 1, .accumulate = 2},
+};
+
+typedef enum { POISONED, EARLY_QUEUE, LATE_QUEUE } manner;
+
+typedef struct {
+    int seed;
+    unsigned stages;
+    double share; /* of the arena that needs no recomputation; 0 for no limit */
+    manner manner;
+} experiment;
+
+static int repeated_tasks, aside_tasks, scratch_blocks;
+
+static int seed_count(int on_cpu)
+{
+    return on_gpu() ? 4 : on_cpu;
+}
+
+static void check_blocks(const wick_plan *plan, int seed)
+{
+    for (int b = 0; b < plan->block_count; b++) {
+        const wick_block *block = &plan->blocks[b];
+        assert_true(block->offset >= 0 && block->offset + block->bytes <= plan->arena_bytes);
+        assert_int_equal(block->offset % WICK_ALIGNMENT, 0);
+        scratch_blocks += !block->tensor;
+        for (int a = 0; a < b; a++) {
+            const wick_block *other = &plan->blocks[a];
+            const bool same_time = other->first <= block->last && block->first <= other->last;
+            const bool same_place = other->offset < block->offset + block->bytes &&
+                                    block->offset < other->offset + other->bytes;
+            const bool handed_over = block->overwrites == a && other->last == block->first &&
+                                     other->offset == block->offset;
+            if (same_time && same_place && !handed_over)
+                fail_msg("seed %d: blocks %d and %d overlap", seed, a, b);
+        }
+    }
+    for (int t = 0; t < plan->task_count; t++) {
+        repeated_tasks += plan->tasks[t].repeated;
+        aside_tasks += plan->tasks[t].aside;
+    }
+}
+
+static bool is_overwritten(const wick_plan *plan, int block)
+{
+    for (int b = block + 1; b < plan->block_count; b++)
+        if (plan->blocks[b].overwrites == block)
+            return true;
+    return false;
+}
+
+static wick_status poison_freed(void *context, int task, const wick_call *call)
+{
+    const wick_program *program = context;
+    wick_device *device = program->runtime->device;
+    for (int b = 0; b < program->plan.block_count; b++) {
+        const wick_block *block = &program->plan.blocks[b];
+        if (block->last == task && !is_overwritten(&program->plan, b))
+            WICK_TRY(device->set(device, (char *)program->runtime->arena + block->offset, 0xff,
+                                 block->bytes));
+    }
+    return WICK_OK;
+}
+
+static wick_status run_poisoned(wick_program *program)
+{
+    return wick_program_walk(program, poison_freed, program);
+}
+
+static network build(const wick_runtime *runtime, int seed)
+{
+    const network net = network_random(wick_graph_create(runtime, WICK_TRAINING), (uint64_t)seed);
+    net.images->one_use = seed % 2;
+    network_add_training(&net, &optimizers[seed % WICK_LENGTH(optimizers)]);
+    return net;
+}
+
+static wick_fit fit_of(const wick_runtime *runtime, int seed)
+{
+    const network net = build(runtime, seed);
+    wick_fit fit;
+    assert_ok(wick_graph_fit(runtime, net.graph, &fit));
+    wick_graph_free(net.graph);
+    return fit;
+}
+
+/* Sets the first limit from that share up at which the step fits. */
+static void tighten(wick_runtime *runtime, int seed, double share)
+{
+    const wick_fit plain = fit_of(runtime, seed);
+    runtime->options.memory_limit =
+        plain.needed_bytes - (int64_t)((1 - share) * (double)plain.arena_bytes);
+    while (!fit_of(runtime, seed).fits)
+        runtime->options.memory_limit += plain.arena_bytes / 20;
+}
+
+/* Opening a GPU is slow, so one runtime serves all experiments, and is wiped between them. */
+static wick_runtime *runtime;
+static int64_t whole_limit;
+
+static void reset(unsigned stages)
+{
+    wick_variables_free(runtime);
+    assert_ok(wick_runtime_resize_arena(runtime, 0));
+    const wick_step_state fresh = {.loss_scale = 1, .last_loss_scale = 1};
+    assert_ok(wick_runtime_write_state(runtime, &fresh));
+    runtime->options.memory_limit = whole_limit;
+    runtime->stages = stages;
+}
+
+static outcome conduct(experiment e)
+{
+    reset(e.stages);
+    if (e.manner != POISONED && !on_gpu())
+        mock_second_queue(runtime, e.manner == LATE_QUEUE);
+    if (e.share > 0)
+        tighten(runtime, e.seed, e.share);
+    network net = build(runtime, e.seed);
+    network_compile(runtime, &net);
+    check_blocks(&net.program->plan, e.seed);
+    assert_true(runtime->allocated_bytes <= runtime->options.memory_limit);
+    const int allocations = mock_seen.allocations;
+    const outcome result =
+        network_train(&net, STEPS, e.manner == POISONED ? run_poisoned : wick_run);
+    assert_int_equal(mock_seen.allocations, allocations);
+    assert_int_equal(mock_unjoined(), 0);
+    wick_program_free(net.program);
+    return result;
+}
+
+/* Fusion may round differently, so the standard is fused if the experiments are. */
+static void expect_same_bits(const experiment *experiments, int count, int seeds)
+{
+    for (int seed = 0; seed < seed_count(seeds); seed++) {
+        const unsigned fuse = seed % 3 ? WICK_STAGE_FUSE : 0;
+        const outcome expected = conduct((experiment){seed, fuse});
+        for (int i = 0; i < count; i++) {
+            experiment e = experiments[i];
+            e.seed = seed;
+            e.stages |= fuse;
+            const double error = outcome_error(conduct(e), expected);
+            if (error != 0)
+                fail_msg("seed %d, experiment %d: off by %g", seed, i, error);
+        }
+        free(expected.values);
+    }
+}
+
+static void sharing_memory_changes_no_bit(void **state)
+{
+    const experiment experiments[] = {{.stages = LAYOUT}, {.stages = LAYOUT, .share = 1}};
+    expect_same_bits(experiments, WICK_LENGTH(experiments), 60);
+    assert_true(scratch_blocks > 0);
+}
+
+static void recomputation_changes_no_bit(void **state)
+{
+    const unsigned stages = LAYOUT | WICK_STAGE_RECOMPUTE;
+    const experiment experiments[] = {{.stages = stages, .share = 0.85},
+                                      {.stages = stages, .share = 0.3}};
+    expect_same_bits(experiments, WICK_LENGTH(experiments), 100);
+    assert_true(repeated_tasks > 0);
+}
+
+static void the_second_queue_may_run_early_or_late(void **state)
+{
+    const unsigned stages = LAYOUT | WICK_STAGE_OVERLAP;
+    const experiment experiments[] = {{.stages = stages, .manner = EARLY_QUEUE},
+                                      {.stages = stages, .manner = LATE_QUEUE},
+                                      {.stages = stages, .manner = LATE_QUEUE, .share = 1.3},
+                                      {.stages = WICK_STAGE_OVERLAP, .manner = LATE_QUEUE}};
+    expect_same_bits(experiments, WICK_LENGTH(experiments), 60);
+    assert_true(aside_tasks > 0);
+    assert_true(on_gpu() || mock_seen.deferred > 0);
+}
+
+static void all_stages_together_match_the_unplanned_run(void **state)
+{
+    for (int seed = 0; seed < seed_count(100); seed++) {
+        /* AdamW makes a full step out of the rounding in a gradient that should be zero. */
+        if (optimizers[seed % WICK_LENGTH(optimizers)].rule == WICK_ADAMW)
+            continue;
+        const outcome expected = conduct((experiment){seed, 0});
+        const unsigned stages = WICK_ALL_STAGES & ~(unsigned)WICK_STAGE_TUNE;
+        const double error = outcome_error(conduct((experiment){seed, stages, 0.7}), expected);
+        if (error > 1e-4)
+            fail_msg("seed %d: off by %g", seed, error);
+        free(expected.values);
+    }
+}
+
+static outcome infer(int seed, unsigned stages)
+{
+    reset(stages);
+    network net = network_random(wick_graph_create(runtime, WICK_INFERENCE), (uint64_t)seed);
+    wick_keep(net.logits);
+    network_compile(runtime, &net);
+    check_blocks(&net.program->plan, seed);
+    network_feed(&net, 0);
+    assert_ok(run_poisoned(net.program));
+    outcome result = {0};
+    outcome_add_tensor(&result, &net, net.logits);
+    wick_program_free(net.program);
+    return result;
+}
+
+static void inference_matches_the_unplanned_run(void **state)
+{
+    for (int seed = 0; seed < seed_count(100); seed++) {
+        const outcome expected = infer(seed, 0);
+        const double error = outcome_error(infer(seed, LAYOUT | WICK_STAGE_FUSE), expected);
+        if (error > 1e-5)
+            fail_msg("seed %d: off by %g", seed, error);
+        free(expected.values);
+    }
+}
+
+static int set_up(void **state)
+{
+    runtime = open_runtime(test_options(), 0);
+    whole_limit = runtime->options.memory_limit;
+    mock_algorithms(runtime, algorithms);
+    repeated_tasks = aside_tasks = scratch_blocks = 0;
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    wick_runtime_close(runtime);
+    return 0;
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(sharing_memory_changes_no_bit),
+        TEST(recomputation_changes_no_bit),
+        TEST(the_second_queue_may_run_early_or_late),
+        TEST(all_stages_together_match_the_unplanned_run),
+        TEST(inference_matches_the_unplanned_run),
+    };
+    return RUN_ON_EACH_DEVICE(tests);
+}

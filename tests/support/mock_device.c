@@ -1,0 +1,188 @@
+#include "support/mock_device.h"
+
+#include "support/check.h"
+#include "tensor/conv.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* A kernel's call, or else a convolution's. */
+typedef struct {
+    wick_kernel *kernel;
+    const wick_call *call;
+    const mock_algorithm *algorithm;
+    wick_conv conv;
+    wick_conv_operands operands;
+    void *scratch;
+    int ticket;
+} job;
+
+static struct {
+    wick_device real;
+    const mock_algorithm *algorithms;
+    double now, stamps[2];
+    bool late, aside;
+    job waiting[256];
+    int waiting_count;
+} mock;
+
+mock_counts mock_seen;
+
+static const mock_algorithm *find(const char *name)
+{
+    const mock_algorithm *algorithm = mock.algorithms;
+    while (algorithm->name && strcmp(algorithm->name, name) != 0)
+        algorithm++;
+    return algorithm;
+}
+
+static wick_status list(wick_device *device, const wick_conv *conv, bool thorough,
+                        wick_conv_algorithm *candidates, int *count)
+{
+    *count = 0;
+    for (const mock_algorithm *next = mock.algorithms; next->name; next++)
+        if (thorough || !next->lean)
+            (void)snprintf(candidates[(*count)++].name, sizeof candidates->name, "%s", next->name);
+    return WICK_OK;
+}
+
+static wick_status prepare(wick_device *device, const wick_conv *conv, wick_conv_algorithm *about)
+{
+    const mock_algorithm *algorithm = find(about->name);
+    if (!algorithm->name || algorithm->fault == FAILS_TO_PREPARE)
+        return wick_fail(WICK_BAD_INPUT, "%s is not supported", about->name);
+    about->scratch_bytes = algorithm->scratch_bytes;
+    about->deterministic = algorithm->fault != NOT_DETERMINISTIC;
+    return WICK_OK;
+}
+
+static wick_status perform(wick_device *device, const job *work)
+{
+    if (work->kernel)
+        return work->kernel(device, work->call);
+    const mock_fault fault = work->algorithm->fault;
+    if (fault == FAILS_TO_RUN)
+        return wick_fail(WICK_FAILED, "the launch failed");
+    if (work->algorithm->scratch_bytes)
+        WICK_TRY(device->set(device, work->scratch, 0xff, work->algorithm->scratch_bytes));
+    if (fault != WRITES_NOTHING)
+        WICK_TRY(mock.real.conv_run(device, &work->conv, "direct", &work->operands, NULL));
+    const wick_buffer *result = wick_conv_result(&work->conv, &work->operands);
+    if (fault == WRONG)
+        return device->set(device, result->data, 0, wick_buffer_bytes(result) / 64 * 4);
+    return WICK_OK;
+}
+
+static wick_status submit(wick_device *device, job work)
+{
+    if (!mock.aside || !mock.late)
+        return perform(device, &work);
+    assert_true(mock.waiting_count < WICK_LENGTH(mock.waiting));
+    work.ticket = -1;
+    mock.waiting[mock.waiting_count++] = work;
+    mock_seen.deferred++;
+    return WICK_OK;
+}
+
+static wick_status run(wick_device *device, const wick_conv *conv, const char *name,
+                       const wick_conv_operands *operands, void *scratch)
+{
+    const mock_algorithm *algorithm = find(name);
+    assert_non_null(algorithm->name);
+    mock.now += algorithm->ms;
+    mock_seen.conv_runs++;
+    mock_seen.last_algorithm = algorithm->name;
+    return submit(
+        device,
+        (job){.algorithm = algorithm, .conv = *conv, .operands = *operands, .scratch = scratch});
+}
+
+static wick_status stamp(wick_device *device, int slot)
+{
+    assert_true(slot < WICK_LENGTH(mock.stamps));
+    mock.stamps[slot] = mock.now;
+    return WICK_OK;
+}
+
+static wick_status elapsed(wick_device *device, int from_slot, int to_slot, float *ms)
+{
+    *ms = (float)(mock.stamps[to_slot] - mock.stamps[from_slot]);
+    return WICK_OK;
+}
+
+static wick_status allocate(wick_device *device, int64_t bytes, void **data)
+{
+    mock_seen.allocations++;
+    return mock.real.allocate(device, bytes, data);
+}
+
+void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms)
+{
+    wick_device *device = runtime->device;
+    memset(&mock, 0, sizeof mock);
+    mock_seen = (mock_counts){0};
+    mock.real = *device;
+    mock.algorithms = algorithms;
+    device->conv_list = list;
+    device->conv_prepare = prepare;
+    device->conv_run = run;
+    device->stamp = stamp;
+    device->elapsed = elapsed;
+    device->allocate = allocate;
+}
+
+/* A task's attributes lie inside its node, which names the op. */
+static wick_status submit_task(wick_device *device, const wick_call *call)
+{
+    const wick_node *node =
+        (const void *)((const char *)call->attributes - offsetof(wick_node, attributes));
+    return submit(device, (job){.kernel = mock.real.kernel(device, node->op->name), .call = call});
+}
+
+static wick_kernel *find_kernel(wick_device *device, const char *name)
+{
+    const bool is_op = strcmp(name, "fill") != 0 && strcmp(name, "sketch") != 0;
+    return is_op ? submit_task : mock.real.kernel(device, name);
+}
+
+static wick_status branch(wick_device *device)
+{
+    assert_false(mock.aside);
+    mock.aside = true;
+    return WICK_OK;
+}
+
+static wick_status leave(wick_device *device, int ticket)
+{
+    assert_true(mock.aside);
+    mock.aside = false;
+    for (int i = 0; i < mock.waiting_count; i++)
+        if (mock.waiting[i].ticket < 0)
+            mock.waiting[i].ticket = ticket;
+    return WICK_OK;
+}
+
+static wick_status join(wick_device *device, int ticket)
+{
+    assert_false(mock.aside);
+    int done = 0;
+    for (; done < mock.waiting_count && mock.waiting[done].ticket <= ticket; done++)
+        WICK_TRY(perform(device, &mock.waiting[done]));
+    mock.waiting_count -= done;
+    memmove(mock.waiting, mock.waiting + done, (size_t)mock.waiting_count * sizeof(job));
+    return WICK_OK;
+}
+
+void mock_second_queue(wick_runtime *runtime, bool late)
+{
+    mock.late = late;
+    runtime->device->kernel = find_kernel;
+    runtime->device->branch = branch;
+    runtime->device->leave = leave;
+    runtime->device->join = join;
+}
+
+int mock_unjoined(void)
+{
+    return mock.waiting_count;
+}

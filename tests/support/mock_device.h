@@ -1,0 +1,41 @@
+/* Alters a runtime's device, so that tests decide which convolution algorithms there are, how long
+ * each takes, and when the second queue runs. It serves one runtime at a time. */
+#ifndef WICK_TESTS_MOCK_DEVICE_H
+#define WICK_TESTS_MOCK_DEVICE_H
+
+#include "plan/runtime.h"
+
+typedef enum {
+    SOUND,
+    FAILS_TO_PREPARE,
+    FAILS_TO_RUN,
+    WRONG,
+    WRITES_NOTHING,
+    NOT_DETERMINISTIC
+} mock_fault;
+
+/* It fills its scratch with NaN, and runs the real device's "direct". So all sound ones give the
+ * same bits. */
+typedef struct {
+    const char *name; /* NULL ends a list */
+    float ms;
+    int64_t scratch_bytes;
+    mock_fault fault;
+    bool lean; /* listed only in a thorough search */
+} mock_algorithm;
+
+typedef struct {
+    int conv_runs, allocations, deferred;
+    const char *last_algorithm;
+} mock_counts;
+
+/* Since the latest mock_algorithms. */
+extern mock_counts mock_seen;
+
+void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms);
+
+/* After that, gives the CPU a second queue, whose work runs at once or only when it is joined. */
+void mock_second_queue(wick_runtime *runtime, bool late);
+int mock_unjoined(void);
+
+#endif
