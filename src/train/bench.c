@@ -4,8 +4,10 @@
 
 #include <stdlib.h>
 
-enum { WINDOWS = 7 };
+enum { WINDOWS = 7, MOST_BRIEF_STEPS = 64, NOISE_BYTES = 4 << 20 };
 #define WINDOW_SECONDS 0.15
+#define BRIEF_SECONDS 0.3
+#define SLOW_STEP_SECONDS 2.0
 
 static wick_status write_labels(const wick_step *step, uint64_t stream)
 {
@@ -65,6 +67,13 @@ static int ascending(const void *a, const void *b)
     return (difference > 0) - (difference < 0);
 }
 
+/* Sorts the values. */
+static double median_of(double *values, int64_t count)
+{
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
 wick_status wick_bench_time(const wick_step *step, int64_t steps, wick_timing *timing)
 {
     int64_t window_steps = 0;
@@ -74,8 +83,7 @@ wick_status wick_bench_time(const wick_step *step, int64_t steps, wick_timing *t
     double seconds[WINDOWS] = {0};
     for (int64_t i = 0; i < windows; i++)
         WICK_TRY(time_window(step, (steps + i) / windows, &seconds[i]));
-    qsort(seconds, (size_t)windows, sizeof *seconds, ascending);
-    const double median = (seconds[(windows - 1) / 2] + seconds[windows / 2]) / 2;
+    const double median = median_of(seconds, windows);
 
     float loss = 0;
     wick_step_state state;
@@ -84,4 +92,53 @@ wick_status wick_bench_time(const wick_step *step, int64_t steps, wick_timing *t
     *timing =
         (wick_timing){steps, 1e3 * median, (seconds[windows - 1] - seconds[0]) / median, loss};
     return wick_step_state_check(&state);
+}
+
+/* The images repeat one stretch of noise, so that the host need not hold a whole batch. */
+static wick_status time_streamed(const wick_step *step, const uint8_t *noise, double *seconds)
+{
+    wick_device *device = step->program->runtime->device;
+    wick_buffer images;
+    WICK_TRY(wick_program_input(step->program, step->images, &images));
+    const int64_t bytes = wick_buffer_bytes(&images);
+    for (int64_t at = 0; at < bytes; at += NOISE_BYTES)
+        WICK_TRY(device->upload(device, (char *)images.data + at, noise,
+                                wick_min(NOISE_BYTES, bytes - at)));
+    WICK_TRY(write_labels(step, wick_hash("labels")));
+    WICK_TRY(device->wait(device));
+    return time_window(step, 1, seconds);
+}
+
+static wick_status time_briefly(const wick_step *step, const uint8_t *noise, double *step_ms)
+{
+    wick_runtime *runtime = step->program->runtime;
+    double seconds[MOST_BRIEF_STEPS] = {0};
+    double spent = 0;
+    int count = 0;
+    for (bool enough = false; !enough && count < MOST_BRIEF_STEPS;) {
+        WICK_TRY(time_streamed(step, noise, &seconds[count]));
+        const bool slow = seconds[count] > SLOW_STEP_SECONDS;
+        if (slow)
+            wick_runtime_notice(runtime, "step %d took %.1f s", count + 1, seconds[count]);
+        spent += seconds[count++];
+        enough = count >= (slow ? 2 : 3) && spent >= BRIEF_SECONDS;
+    }
+    /* The earlier half touches the memory, records the step and lets the clocks rise. */
+    *step_ms = 1e3 * median_of(seconds + count - count / 2, count / 2);
+    wick_step_state state;
+    WICK_TRY(wick_runtime_read_state(runtime, &state));
+    return wick_step_state_check(&state);
+}
+
+wick_status wick_bench_briefly(const wick_step *step, double *step_ms)
+{
+    uint64_t *noise = malloc(NOISE_BYTES);
+    if (!noise)
+        return wick_fail_allocation();
+    const uint64_t stream = wick_hash("images");
+    for (size_t i = 0; i < NOISE_BYTES / sizeof *noise; i++)
+        noise[i] = wick_random_bits(stream, i);
+    const wick_status status = time_briefly(step, (const uint8_t *)noise, step_ms);
+    free(noise);
+    return status;
 }
