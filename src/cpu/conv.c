@@ -10,6 +10,7 @@ static wick_conv_job describe(const wick_device *device, const wick_conv *conv)
 {
     return (wick_conv_job){.device = device,
                            .conv = conv,
+                           .threads = wick_conv_flops(conv) < 1e6 ? 1 : wick_cpu_threads(device),
                            .x_shape = wick_conv_x_shape(conv),
                            .y_shape = wick_conv_y_shape(conv),
                            .group_in = conv->channels / conv->groups,

@@ -9,6 +9,7 @@
 typedef struct {
     const wick_device *device;
     const wick_conv *conv;
+    int threads; /* 1 if the work is too little to wake the others for */
     wick_shape x_shape, y_shape;
     int64_t group_in, group_out; /* channels */
     int64_t cells;               /* of the window */

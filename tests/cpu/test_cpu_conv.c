@@ -1,6 +1,7 @@
 /* Every convolution algorithm against the definition: on seeded random shapes, and on some large
  * enough to be cut into several chunks. */
 #include "cpu/cpu.h"
+#include "plan/tuner.h"
 #include "support/check.h"
 #include "tensor/conv.h"
 
@@ -51,11 +52,11 @@ static void check_width(const wick_conv *conv, const operands *given, const wick
     wick_device *many = NULL;
     assert_ok(wick_cpu_open_with(1, lanes, &one));
     assert_ok(wick_cpu_open_with(5, lanes, &many));
-    wick_conv_algorithm algorithms[WICK_MAX_ALGORITHMS];
-    int count = 0;
-    assert_ok(one->conv_list(one, conv, true, algorithms, &count));
-    assert_int_equal(algorithms[count - 1].scratch_bytes, 0);
-    for (int i = 0; i < count; i++) {
+    wick_findings listed = {.count = 0};
+    wick_conv_algorithm *algorithms = listed.algorithms;
+    assert_ok(one->conv_list(one, conv, true, algorithms, &listed.count));
+    assert_int_equal(algorithms[listed.count - 1].scratch_bytes, 0);
+    for (int i = 0; i < listed.count; i++) {
         const wick_buffer first = run(one, conv, given, algorithms[i].name);
         const wick_buffer second = run(many, conv, given, algorithms[i].name);
         const double error =

@@ -11,13 +11,13 @@ typedef struct {
     struct {
         int64_t n, c, h, w;
     } input;
-    wick_mode mode;
-    bool loss; /* ends in cross-entropy, where every fourth label is -1 */
-    float smoothing;
     wick_optimizer optimizer; /* with a learning rate, the case trains for a few steps */
-    bool overflows;           /* the loss scale is too large for fp16 */
-    bool has_nan;             /* in one element of the input */
-    bool probes;              /* also runs `fill` and `sketch` */
+    wick_mode mode;
+    float smoothing;
+    bool loss;      /* ends in cross-entropy, where every fourth label is -1 */
+    bool overflows; /* the loss scale is too large for fp16 */
+    bool has_nan;   /* in one element of the input */
+    bool probes;    /* also runs `fill` and `sketch` */
 } op_case;
 
 extern const op_case op_cases[];

@@ -1,6 +1,7 @@
 /* Compares one kernel at a time. All its operands travel in one block, with guard bytes between. */
 #include "layers/ops.h"
 #include "ops/compare.h"
+#include "plan/tuner.h"
 #include "support/check.h"
 
 #include <inttypes.h>
@@ -208,12 +209,12 @@ static int judge(const subject *test, trial *run)
 /* The ways to run a convolution. Returns their number, which is 0 after an error. */
 static int list_algorithms(wick_device *device, const wick_conv *conv, bool all, trial *runs)
 {
-    wick_conv_algorithm candidates[WICK_MAX_ALGORITHMS];
-    int listed = 0;
-    if (device->conv_list(device, conv, all, candidates, &listed) != WICK_OK)
+    wick_findings listed = {.count = 0};
+    wick_conv_algorithm *candidates = listed.algorithms;
+    if (device->conv_list(device, conv, all, candidates, &listed.count) != WICK_OK)
         return 0;
     int count = 0;
-    for (int i = 0; i < listed && (all || count == 0); i++) {
+    for (int i = 0; i < listed.count && (all || count == 0); i++) {
         /* A library may list what it then cannot build. The tuner passes over those too. */
         if (device->conv_prepare(device, conv, &candidates[i]) != WICK_OK)
             continue;

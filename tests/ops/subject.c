@@ -199,7 +199,8 @@ void subject_run_node(subject *test, const wick_node *node)
         out[output_slot] = test->values[output->id];
     wick_conv conv;
     if (wick_conv_describe(node, &conv) && conv.accumulate)
-        memcpy(out[0].data, in[WICK_CONV_ADDEND].data, (size_t)wick_buffer_bytes(&out[0]));
+        assert_ok(test->reference->copy(test->reference, out[0].data, in[WICK_CONV_ADDEND].data,
+                                        wick_buffer_bytes(&out[0])));
     assert_ok(run_node(test->reference, node, in, out, &test->state, "plain", NULL));
     WICK_FOR_OUTPUTS (output, node)
         round_to_type(test, output);

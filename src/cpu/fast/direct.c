@@ -12,8 +12,8 @@ enum {
     PIECE_COLUMNS = 256,
     /* With room for a vector that runs over, and an odd number of cache lines. */
     PIECE_STRIDE = PIECE_COLUMNS + 16,
-    /* Work is cut into about this many tasks or more, whatever the number of threads. */
-    TASKS = 64,
+    /* The most partial sums of a filter's gradient, and their most floats together. */
+    PARTIAL_SUMS = 64,
     PARTIAL_FLOATS = 1 << 19,
 };
 
@@ -35,20 +35,14 @@ typedef struct {
 
 static void find_corners(const wick_conv_job *job, piece part, corner *corners)
 {
-    const wick_window *window = &job->conv->window;
+    const wick_window window = job->conv->window;
     const wick_shape x = job->x_shape;
     const wick_shape y = job->y_shape;
-    int64_t n = part.row / (y.h * y.w);
-    int64_t h = part.row / y.w % y.h;
-    int64_t w = part.row % y.w;
-    for (int64_t i = 0; i < part.rows; i++) {
-        corners[i] =
-            (corner){job->x + n * x.h * x.w * x.c, h * window->stride.height - window->pad.height,
-                     (w * window->stride.width - window->pad.width) * x.c};
-        w = w + 1 < y.w ? w + 1 : 0;
-        h += w == 0;
-        n += h == y.h;
-        h = h < y.h ? h : 0;
+    for (int64_t i = 0, line = part.row / y.w, w = part.row % y.w; i < part.rows; line++, w = 0) {
+        float *image = job->x + line / y.h * x.h * x.w * x.c;
+        const int64_t top = line % y.h * window.stride.height - window.pad.height;
+        for (; w < y.w && i < part.rows; w++, i++)
+            corners[i] = (corner){image, top, (w * window.stride.width - window.pad.width) * x.c};
     }
 }
 
@@ -230,17 +224,17 @@ static void data_gradient_piece(const wick_conv_job *job, piece part)
 /* Cuts the result into pieces, which are narrower where there are too few rows to go round. */
 static void for_each_piece(const wick_conv_job *job, void (*compute)(const wick_conv_job *, piece))
 {
-    const int threads = wick_cpu_threads(job->device);
     const int64_t rows = wick_shape_rows(job->y_shape);
     const int64_t columns = filter_columns(job);
     const int64_t height =
         wick_round_up(wick_divide_up(rows, wick_divide_up(rows, PIECE_ROWS)), WICK_TILE_ROWS);
     const int64_t down = wick_divide_up(rows, height);
-    const int64_t width = wick_round_up(
-        wick_divide_up(columns, wick_divide_up(4 * (int64_t)threads, down * job->conv->groups)),
-        WICK_PANEL);
+    const int64_t width =
+        wick_round_up(wick_divide_up(columns, wick_divide_up(4 * (int64_t)job->threads,
+                                                             down * job->conv->groups)),
+                      WICK_PANEL);
     const int64_t across = wick_divide_up(columns, width);
-    WICK_PARALLEL_TASKS(threads)
+    WICK_PARALLEL_TASKS(job->threads)
     for (int64_t task = 0; task < down * job->conv->groups * across; task++) {
         const int64_t row = task / across / job->conv->groups * height;
         const int64_t column = task % across * width;
@@ -255,8 +249,9 @@ static void data_gradient(const wick_conv_job *job)
     const wick_shape x = job->x_shape;
     const int64_t pixels = job->y_shape.h * job->y_shape.w;
     const int64_t length = patch_length(job);
+    /* Small images share a piece, as long as that leaves 16 tasks. */
     const int64_t images = wick_max(wick_min(PIECE_ROWS / pixels, x.n / 16), 1);
-    WICK_PARALLEL_TASKS(wick_cpu_threads(job->device))
+    WICK_PARALLEL_TASKS(job->threads)
     for (int64_t n = 0; n < x.n; n += images) {
         const int64_t count = wick_min(images, x.n - n);
         const int64_t end = (n + count) * pixels;
@@ -306,7 +301,7 @@ static int64_t filter_floats(const wick_conv_job *job)
 /* The rows in each slice of the batch that gets a partial sum of its own. */
 static int64_t slice_rows(const wick_conv_job *job)
 {
-    const int64_t slices = wick_max(wick_min(PARTIAL_FLOATS / filter_floats(job), TASKS), 1);
+    const int64_t slices = wick_max(wick_min(PARTIAL_FLOATS / filter_floats(job), PARTIAL_SUMS), 1);
     return wick_round_up(wick_divide_up(wick_shape_rows(job->y_shape), slices), PIECE_ROWS);
 }
 
@@ -324,17 +319,16 @@ static void add_partial_sums(const wick_conv_job *job, int64_t partials)
 
 static void filter_gradient(const wick_conv_job *job)
 {
-    const int threads = wick_cpu_threads(job->device);
     const int64_t groups = job->conv->groups;
     const int64_t rows = wick_shape_rows(job->y_shape);
     const int64_t height = job->scratch ? slice_rows(job) : rows;
     const int64_t slices = wick_divide_up(rows, height);
     const int64_t length = patch_length(job);
-    const int64_t wanted = wick_max(wick_divide_up(4 * (int64_t)threads, slices * groups),
+    const int64_t wanted = wick_max(wick_divide_up(4 * (int64_t)job->threads, slices * groups),
                                     wick_divide_up(length, PIECE_COLUMNS));
     const int64_t width = wick_round_up(wick_divide_up(length, wanted), WICK_PANEL);
     const int64_t across = wick_divide_up(length, width);
-    WICK_PARALLEL_TASKS(threads)
+    WICK_PARALLEL_TASKS(job->threads)
     for (int64_t task = 0; task < slices * groups * across; task++) {
         const int64_t slice = task / across / groups;
         const int64_t column = task % across * width;

@@ -179,7 +179,9 @@ typedef struct {
     points filter, in_points, out_points;
 } layout;
 
-enum { APART_CHUNK = 48, SHARED_CHUNK = 192, MOST_APART_FILTER = 128 * 128 };
+enum { APART_CHUNK = 48, MOST_APART_FILTER = 128 * 128 };
+/* A shared chunk should fit in the last-level cache, and yet be worth a trip through the filter. */
+enum { SHARED_FLOATS = 1 << 20, LEAST_SHARED_CHUNK = 192 };
 
 static layout lay_out(const wick_conv_job *job)
 {
@@ -187,7 +189,7 @@ static layout lay_out(const wick_conv_job *job)
     layout plan = {.job = job,
                    .in = {job->x, job->x_shape, pad},
                    .out = {job->y, job->y_shape, {0, 0}},
-                   .threads = wick_cpu_threads(job->device)};
+                   .threads = job->threads};
     if (job->conv->pass == WICK_DATA_GRADIENT) {
         plan.in = (images){job->y, job->y_shape, {TAPS - 1 - pad.height, TAPS - 1 - pad.width}};
         plan.out = (images){job->x, job->x_shape, {0, 0}};
@@ -200,7 +202,9 @@ static layout lay_out(const wick_conv_job *job)
     plan.tiles = plan.out.shape.n * plan.down * plan.across;
     plan.apart = !sums_tiles && inputs * outputs <= MOST_APART_FILTER &&
                  plan.tiles >= (int64_t)plan.threads * APART_CHUNK;
-    int64_t chunks = wick_divide_up(plan.tiles, plan.apart ? APART_CHUNK : SHARED_CHUNK);
+    const int64_t shared_chunk =
+        wick_max(SHARED_FLOATS / (POINTS * (inputs + outputs)), LEAST_SHARED_CHUNK);
+    int64_t chunks = wick_divide_up(plan.tiles, plan.apart ? APART_CHUNK : shared_chunk);
     if (plan.apart)
         chunks = wick_round_up(chunks, plan.threads);
     plan.chunk = wick_round_up(wick_divide_up(plan.tiles, chunks), WICK_TILE_ROWS);
@@ -406,6 +410,7 @@ static void run(const wick_conv_job *job)
         if (plan.apart) {
 #pragma omp for schedule(dynamic) nowait
             for (int64_t first = 0; first < plan.tiles; first += plan.chunk) {
+                /* A team of one, so that the stages share nothing and wait for no one. */
 #pragma omp parallel num_threads(1)
                 run_chunk(&plan, first);
             }
