@@ -56,6 +56,10 @@ static int compare_tensor(const subject *test, wick_program *program, const wick
     const wick_status status = is_named(twin)
                                    ? wick_weight_read(program->runtime, twin->name, actual, count)
                                    : wick_read(program, twin, actual);
+    /* wick_read takes the loss scale out of a gradient. */
+    if (test->row->loss && twin->producer && twin->producer->phase == WICK_PHASE_BACKWARD)
+        for (int64_t i = 0; i < count; i++)
+            expected[i] /= test->state.last_loss_scale;
     const double error = relative_error(actual, expected, count);
     free(expected);
     free(actual);

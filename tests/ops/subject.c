@@ -161,6 +161,7 @@ void subject_fill(subject *test, bool coarse)
     const float fp16_scale = test->row->overflows ? 0x1p24F : 64;
     test->state = (wick_step_state){
         .seed = 5, .batches = 6, .loss_scale = graph->precision == WICK_FP16 ? fp16_scale : 1};
+    test->state.last_loss_scale = test->state.loss_scale;
 }
 
 static int present(wick_tensor *const *tensors, int slots)
