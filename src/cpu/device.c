@@ -147,6 +147,11 @@ wick_status wick_cpu_open_with(int threads, int lanes, wick_device **device)
         return wick_fail_allocation();
     *cpu = (wick_cpu){.device = interface, .threads = threads, .lanes = lanes};
     *device = &cpu->device;
+    /* A host that is filled to the brim kills the process, which also needs stacks and staging. */
+    int64_t available = 0;
+    int64_t total = 0;
+    wick_host_memory("", &available, &total);
+    cpu->device.library_bytes = available / 16 + wick_min(available / 4, (int64_t)64 << 20);
     /* Our threads each call OpenBLAS on a tile. Threads of its own would fight them for cores. */
     openblas_set_num_threads(1);
 

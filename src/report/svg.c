@@ -7,6 +7,7 @@
 /* A chart's size, and the edges of its plot. */
 enum { WIDTH = 720, HEIGHT = 320, LEFT = 80, RIGHT = 690, TOP = 48, BOTTOM = 268 };
 enum { MOST_TICKS = 7, MOST_MARKERS = 60 };
+#define LARGEST_VALUE 1e300 /* leaves room to compute an axis */
 
 /* Told apart with any common form of colour blindness. */
 static const char *const colors[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"};
@@ -53,7 +54,7 @@ static axis axis_over(double low, double high, bool logarithmic)
 {
     if (low > high)
         low = high = 0;
-    if (high - low <= 1e-9 * fabs(high))
+    if (high - low <= 1e-9 * fabs(high) + 1 / LARGEST_VALUE)
         high = low + fmax(fabs(low) / 2, 1);
     const double least = (high - low) / MOST_TICKS;
     double tick = pow(10, floor(log10(least)));
@@ -74,7 +75,7 @@ static bool point_at(const wick_chart *chart, const wick_series *series, int i, 
 {
     *x = chart->log_x ? log2(series->x[i]) : series->x[i];
     *y = series->y[i];
-    return isfinite(*x) && isfinite(*y);
+    return fabs(*x) < LARGEST_VALUE && fabs(*y) < LARGEST_VALUE;
 }
 
 static void find_axes(const wick_chart *chart, axis *across, axis *up)

@@ -35,8 +35,10 @@ static wick_status upload(const wick_feed *feed, const wick_tensor *tensor, cons
         WICK_TRY(wick_program_input(feed->step.program, tensor, &buffer));
     else
         buffer = wick_variable_find(runtime, tensor->name)->values;
-    return runtime->device->upload(runtime->device, buffer.data, values,
-                                   wick_buffer_bytes(&buffer));
+    /* Streamed images may not fill their tensor. */
+    const int64_t bytes = values == feed->images ? feed->batch * wick_split_image_bytes(feed->split)
+                                                 : wick_buffer_bytes(&buffer);
+    return runtime->device->upload(runtime->device, buffer.data, values, bytes);
 }
 
 wick_status wick_feed_open(wick_runtime *runtime, wick_step_spec spec, const wick_split *split,

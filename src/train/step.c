@@ -44,7 +44,13 @@ static wick_tensor *gather(const wick_step_spec *spec, wick_shape shape, wick_st
         options.scale[c] = 1 / (255 * spec->standardization.deviation[c]);
         options.bias[c] = -spec->standardization.mean[c] / spec->standardization.deviation[c];
     }
-    return wick_batch(graph, step->images, step->labels, step->order, shape, options, labels);
+    wick_tensor *x =
+        wick_batch(graph, step->images, step->labels, step->order, shape, options, labels);
+    /* Smaller images get the room of the model's, so that the plan, and with it the largest batch,
+     * is the one that the search found without them. */
+    if (x && !resident && wick_shape_count(images) < wick_shape_count(shape))
+        step->images->buffer.shape = shape;
+    return x;
 }
 
 static wick_status add_nodes(const wick_step_spec *spec, wick_step *step)

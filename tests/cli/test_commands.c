@@ -282,6 +282,45 @@ static void devices_lists_a_gpu_or_the_reason_for_none(void **state)
     assert_keys(json, found ? "description libraries total_bytes" : "reason");
 }
 
+static void the_largest_batch_trains_and_one_more_does_not(void **state)
+{
+    (void)state;
+    /* The set's images are 8x8. */
+    const char *cases[] = {"--memory-limit 128KiB", "--memory-limit 128KiB --recompute off",
+                           "--memory-limit 1MiB --size 24", "--memory-limit 1MiB --size 20x31",
+                           "--memory-limit 128KiB --optimizer adamw --clip 1"};
+    for (int i = 0; i < WICK_LENGTH(cases); i++) {
+        expect(wick_text_format("max-batch tiny.wick --classes 4 --json %s" ON_CPU, cases[i]).text,
+               0, "\"bound_by\": \"memory\"");
+        assert_int_equal(
+            parse_lines("max_batch max_fast_batch limit_bytes planned_bytes bytes step_ms"), 1);
+        assert_keys(cJSON_GetObjectItem(json, "bytes"), "weights activations driver");
+        const int batch = (int)number(json, "max_batch");
+        assert_in_range(batch, 2, 170);
+        const wick_text train =
+            wick_text_format(TRAIN " --momentum 0.9 --lr 0.001 --epochs 1 %s --batch", cases[i]);
+        expect(wick_text_format("%s %d", train.text, batch).text, 0, "epoch 1/1");
+        expect(wick_text_format("%s %d", train.text, batch + 1).text, 3, "is allowed");
+    }
+}
+
+static void max_batch_compares_sweeps_and_refuses(void **state)
+{
+    (void)state;
+#define SEARCH "max-batch tiny.wick --memory-limit 256KiB" ON_CPU
+    expect(SEARCH " --compare --sweep", 0, "+ planned layout");
+    read_into(&output, "tiny-sweep.csv");
+    assert_contains(output, "batch,step_ms,images_per_s,planned_bytes,recomputed_share\n1,");
+    read_into(&output, "tiny-sweep.svg");
+    assert_contains(output, "<polyline");
+    expect(SEARCH " --eval --json", 0, "\"optimizer\": 0,");
+    expect(SEARCH " --svg nowhere/plot.svg", 2, "cannot write nowhere/plot.svg");
+    assert_null(strstr(errors, "running batch"));
+    expect("max-batch tiny.wick --memory-limit 8KiB" ON_CPU, 3, "No batch fits");
+    expect("max-batch lenet --memory-limit 2MiB --json" ON_CPU, 0, "max_batch");
+    assert_contains(errors, "the recipe's optimiser (adamw) needs more memory");
+}
+
 #define WITH_FILES(test) cmocka_unit_test_setup_teardown(test, set_up, remove_folder)
 
 int main(void)
@@ -299,6 +338,8 @@ int main(void)
         WITH_FILES(a_signal_saves_and_exits_130),
         WITH_FILES(bench_times_and_profiles),
         WITH_FILES(tune_lists_each_pass_fastest_first),
+        WITH_FILES(the_largest_batch_trains_and_one_more_does_not),
+        WITH_FILES(max_batch_compares_sweeps_and_refuses),
         WITH_FILES(devices_lists_a_gpu_or_the_reason_for_none),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,121 @@
+/* The batch search, its figures and its policies. */
+#include "data/fixture.h"
+#include "train/fit.h"
+#include "train/max_batch.h"
+
+/* Deep and narrow, so that both the layout and recomputation have much to gain. */
+#define UNIT "conv out=8 kernel=3 pad=1\nbatchnorm\nrelu\n"
+static const char text[] =
+    "input channels=3 height=12 width=12 classes=4\n" UNIT UNIT UNIT UNIT UNIT UNIT
+    "global_avgpool\nflatten\nlinear out=classes\n";
+
+typedef struct {
+    wick_model *model;
+    wick_runtime *runtime;
+    wick_step_spec spec;
+    wick_batch_search search;
+} subject;
+
+static void search_in(subject *s, int64_t room, bool sweeps)
+{
+    const wick_options options = options_under_test();
+    assert_ok(wick_model_parse("deep.wick", text, &s->model));
+    assert_ok(wick_runtime_open(&options, &s->runtime));
+    s->runtime->options.memory_limit = s->runtime->allocated_bytes + room;
+    s->spec = wick_step_standard(s->model, WICK_TRAINING, 1);
+    s->spec.source = WICK_STREAMED;
+    assert_ok(wick_search_batches(s->runtime, &s->spec, sweeps, &s->search));
+}
+
+static void finish(subject *s)
+{
+    wick_runtime_close(s->runtime);
+    wick_model_free(s->model);
+}
+
+static void the_figures_agree_with_each_other(void **state)
+{
+    (void)state;
+    subject s;
+    search_in(&s, 2 << 20, false);
+    const wick_batch_search *search = &s.search;
+    assert_in_range(search->sample_count, 2, 4);
+    assert_true(search->largest.recomputed_share > 0);
+    for (int i = 0; i < search->sample_count; i++) {
+        const wick_sample *sample = &search->samples[i];
+        const bool fast = sample->images_per_s >= WICK_FAST_SHARE * search->best.images_per_s;
+        assert_true(sample->images_per_s <= search->best.images_per_s);
+        assert_true(!fast || sample->batch <= search->largest_fast.batch);
+        int64_t sum = 0;
+        for (int use = 0; use < WICK_USE_DRIVER; use++) {
+            assert_true(sample->bytes[use] >= 0);
+            sum += sample->bytes[use];
+        }
+        assert_int_equal(sum, sample->planned_bytes);
+        assert_true(sum <= s.runtime->options.memory_limit);
+    }
+    assert_true(search->largest_fast.images_per_s >= WICK_FAST_SHARE * search->best.images_per_s);
+    assert_true(search->recommended.batch <= search->best.batch);
+    finish(&s);
+}
+
+static void smaller_stored_images_change_no_size(void **state)
+{
+    (void)state;
+    subject s;
+    search_in(&s, 2 << 20, false);
+    s.spec.batch = s.search.largest.batch;
+    wick_fit usual;
+    wick_fit small;
+    assert_ok(wick_step_fit(s.runtime, &s.spec, &usual));
+    s.spec.images = wick_shape_images(1, 1, 5, 5);
+    assert_ok(wick_step_fit(s.runtime, &s.spec, &small));
+    assert_int_equal(small.needed_bytes, usual.needed_bytes);
+    finish(&s);
+}
+
+static void each_policy_fits_at_least_as_much(void **state)
+{
+    (void)state;
+    subject s;
+    search_in(&s, 2 << 20, false);
+    wick_sample largest[WICK_POLICY_COUNT];
+    assert_ok(wick_compare_policies(s.runtime, &s.spec, &s.search, largest));
+    assert_int_equal(s.runtime->stages, WICK_ALL_STAGES);
+    assert_true(largest[0].batch <= largest[1].batch);
+    assert_true(largest[1].batch < largest[2].batch);
+    assert_int_equal(largest[2].batch, s.search.unrecomputed_batch);
+    assert_true(largest[2].batch < largest[3].batch);
+    assert_int_equal(largest[3].batch, s.search.largest.batch);
+
+    /* The baseline is given all that it can use. */
+    s.runtime->stages &= ~wick_policies[WICK_POLICY_COUNT - 1].stages;
+    s.spec.batch = largest[0].batch + 1;
+    assert_int_equal(wick_sample_compile(s.runtime, &s.spec), WICK_NO_MEMORY);
+    finish(&s);
+}
+
+static void a_sweep_times_each_power_of_two(void **state)
+{
+    (void)state;
+    subject s;
+    search_in(&s, 1 << 20, true);
+    int64_t next = 1;
+    for (int i = 0; i < s.search.sample_count; i++) {
+        assert_true(i == 0 || s.search.samples[i - 1].batch < s.search.samples[i].batch);
+        next *= s.search.samples[i].batch == next ? 2 : 1;
+    }
+    assert_true(next >= s.search.largest.batch);
+    finish(&s);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_figures_agree_with_each_other),
+        cmocka_unit_test(smaller_stored_images_change_no_size),
+        cmocka_unit_test(each_policy_fits_at_least_as_much),
+        cmocka_unit_test(a_sweep_times_each_power_of_two),
+    };
+    return RUN_ON_EACH_DEVICE(tests);
+}
