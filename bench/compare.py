@@ -1,0 +1,250 @@
+#!/usr/bin/env python3
+"""Times a training step in Wick and in PyTorch, and gives a table and a chart.
+
+    compare.py headline others
+    compare.py cpu --threads 2
+    compare.py vgg16:128 resnet18:64,tf32,eager small-cnn:128,cpu
+    compare.py --redraw runs/compare/results.json
+
+A row is MODEL:BATCH, then any of a precision (fp32, tf32, bf16), a device (cuda,
+cpu) and PyTorch's mode (eager, graph, compile, autotune). The defaults are bf16
+and compile, or fp32 and eager on the CPU. Exits 1 if any row failed.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from results import Results, Row, load, save, show_ms, show_speedup, table
+
+HERE = Path(__file__).resolve().parent
+SUITES = {
+    "headline": "small-cnn:128 resnet9:512 alexnet:128 vgg11:64 vgg16:128 resnet18:256 "
+    "resnet50:256",
+    "others": "vgg16-bn:128 resnet18:100 googlenet:128,graph vgg11:64,tf32,eager vgg16:128,eager",
+    "cpu": "small-cnn:128,cpu resnet9:64,cpu resnet18:16,cpu",
+}
+CHOICES = {
+    "precision": ("fp32", "tf32", "bf16"),
+    "device": ("cuda", "cpu"),
+    "mode": ("eager", "graph", "compile", "autotune"),
+}
+
+
+class Failure(Exception):
+    pass
+
+
+class Process:
+    """A command that answers in lines of JSON. Ending it also ends the compiler's workers."""
+
+    def __init__(self, command: list[str], cleanup: contextlib.ExitStack) -> None:
+        self.errors = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self.child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.errors,
+            start_new_session=True,
+        )
+        cleanup.callback(self.end)
+
+    def kill(self) -> None:
+        if self.child.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.child.pid, signal.SIGKILL)
+
+    def end(self) -> None:
+        self.kill()
+        self.child.wait()
+
+    def release(self) -> None:
+        assert self.child.stdin
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self.child.stdin.fileno(), b"\n")
+
+    def answer(self, timeout: float) -> dict[str, Any]:
+        assert self.child.stdout
+        deadline = time.monotonic() + timeout
+        timer = threading.Timer(timeout, self.kill)
+        timer.start()
+        try:
+            for line in self.child.stdout:
+                if line.startswith(b'{"') and line.endswith(b"}\n"):
+                    return dict(json.loads(line))
+        finally:
+            timer.cancel()
+        self.end()
+        if time.monotonic() >= deadline:
+            raise TimeoutError(f"no result in {timeout:g} s")
+        self.errors.seek(0)
+        lines = self.errors.read().decode(errors="replace").strip().splitlines()
+        reasons = [line for line in lines if "Error: " in line] or lines
+        raise Failure(reasons[-1][:300] if reasons else f"status {self.child.returncode}")
+
+
+def parse_row(suite: str, text: str) -> Row:
+    first, *words = text.split(",")
+    model, _, batch = first.partition(":")
+    if not model or not batch.isdecimal() or int(batch) < 1:
+        raise ValueError(f'"{text}" is neither MODEL:BATCH nor a suite ({", ".join(SUITES)})')
+    row = Row(suite, model, int(batch))
+    if "cpu" in words:
+        row.precision, row.mode = "fp32", "eager"
+    for word in words:
+        keys = [key for key, choices in CHOICES.items() if word in choices]
+        if not keys:
+            raise ValueError(f'"{word}" in "{text}" is no precision, device or mode')
+        setattr(row, keys[0], word)
+    return row
+
+
+def parse_rows(words: list[str]) -> list[Row]:
+    return [
+        parse_row(word if word in SUITES else "custom", text)
+        for word in words
+        for text in SUITES.get(word, word).split()
+    ]
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def peer_command(args: argparse.Namespace, job: str, row: Row) -> list[str]:
+    flags = ["--precision", row.precision, "--modes", row.mode, "--device", row.device]
+    return [args.python, str(HERE / "torch_peer.py"), job, f"{row.model}:{row.batch}", *flags]
+
+
+def describe(args: argparse.Namespace, results: Results) -> None:
+    """Names the devices, and refuses one that Wick cannot use before PyTorch compiles for it."""
+
+    def wick(*words: str) -> str:
+        return subprocess.check_output([args.wick, *words], text=True)
+
+    results.versions["Wick"] = wick("--version").split()[-1]
+    devices = [json.loads(line) for line in wick("devices", "--json").splitlines()]
+    for kind in dict.fromkeys(row.device for row in results.rows):
+        device = next(device for device in devices if device["device"].startswith(kind))
+        if not device["available"]:
+            raise ValueError(f"Wick cannot use {kind}: {device['reason']}")
+        results.devices[kind] = device["description"]
+    if "cpu" in results.devices:
+        results.devices["cpu"] += f", threads: {args.threads or 'all'}"
+
+
+def warm_caches(args: argparse.Namespace, rows: list[Row]) -> None:
+    """Compiles side by side. A row that fails here, say for memory, gets another chance alone."""
+
+    def warm(row: Row) -> None:
+        process = Process(peer_command(args, "warm", row), cleanup)
+        try:
+            notice(f"{row.name}: compiled in {process.answer(args.timeout)['setup_s']} s")
+        except TimeoutError as error:
+            row.errors.append(f"PyTorch, compiling: {error}")
+        except Failure as error:
+            notice(f"{row.name}: left to compile alone, after: {error}")
+        process.end()
+
+    # On an interruption, the processes end first, or the pool would wait for them.
+    with ThreadPoolExecutor(args.jobs) as pool, contextlib.ExitStack() as cleanup:
+        list(pool.map(warm, [row for row in rows if row.mode in ("compile", "autotune")]))
+
+
+def time_row(args: argparse.Namespace, row: Row, peer: Process) -> None:
+    """One side after the other, each alone on the device."""
+    try:
+        if not row.errors:
+            peer.release()
+            answer = peer.answer(args.timeout)
+            row.peer_ms, row.peer_setup_s = answer["step_ms"], answer["setup_s"]
+    except (Failure, TimeoutError) as error:
+        row.errors.append(f"PyTorch: {error}")
+    peer.end()
+    command = [args.wick, "bench", row.model, "--json", "--batch", str(row.batch)]
+    command += ["--precision", row.precision, "--device", row.device]
+    try:
+        with contextlib.ExitStack() as cleanup:
+            wick = Process([*command, "--threads", str(args.threads)], cleanup)
+            answer = wick.answer(args.timeout)
+        row.wick_ms, row.wick_setup_s = answer["step_ms"], answer["setup_s"]
+    except (Failure, TimeoutError) as error:
+        row.errors.append(f"Wick: {error}")
+
+
+def measure(args: argparse.Namespace, results: Results) -> None:
+    if args.threads:
+        os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(args.threads)
+    with contextlib.ExitStack() as cleanup:
+        rows = results.rows
+        peers = [Process([*peer_command(args, "step", row), "--wait"], cleanup) for row in rows]
+        warm_caches(args, rows)
+        for row, peer in zip(rows, peers, strict=True):
+            try:
+                results.versions["PyTorch"] = peer.answer(args.timeout)["torch"]
+            except (Failure, TimeoutError) as error:
+                row.errors.append(f"PyTorch, starting: {error}")
+        for row, peer in zip(rows, peers, strict=True):
+            began = time.monotonic()
+            time_row(args, row, peer)
+            times = f"PyTorch {show_ms(row.peer_ms)} ms, Wick {show_ms(row.wick_ms)} ms"
+            took = f"took {time.monotonic() - began:.0f} s"
+            line = f"{row.name}: {times}, {show_speedup(row.speedup)}"
+            notice("; ".join([line, took, *row.errors]))
+            save(results, args.out)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="SUITE|ROW", help=f"{', '.join(SUITES)}; by default the first")
+    add("--wick", default=str(HERE.parent / "build/wick"), help="the command; build/wick")
+    add("--python", default=sys.executable, help="one with torch and torchvision; this one")
+    add("--out", type=Path, metavar="DIR", help="for results.json, .md and .svg; runs/compare")
+    add("--threads", type=int, default=0, help="CPU threads for both sides; all cores")
+    add("--jobs", type=int, default=10, help="models to compile at once; 10")
+    add("--timeout", type=float, default=180, help="seconds for each compilation or timing; 180")
+    add("--redraw", type=Path, metavar="JSON", help="only redraw these results, beside the file")
+    return parser
+
+
+def main() -> int:
+    parser = make_parser()
+    args = parser.parse_intermixed_args()
+    args.out = args.out or (args.redraw.parent if args.redraw else Path("runs/compare"))
+    if args.jobs < 1 or args.threads < 0 or not 0 < args.timeout < 1e6:
+        parser.error("--jobs, --threads or --timeout is out of range")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if args.redraw:
+            results = load(args.redraw)
+            save(results, args.out)
+        else:
+            results = Results(parse_rows(args.rows or ["headline"]))
+            describe(args, results)
+            args.out.mkdir(parents=True, exist_ok=True)
+            measure(args, results)
+    except (OSError, ValueError, subprocess.CalledProcessError) as error:
+        notice(f"{parser.prog}: {error}")
+        return 2
+    except KeyboardInterrupt:
+        notice(f"interrupted; any finished rows are in {args.out}")
+        return 130
+    print(table(results), end="")
+    return int(any(row.errors for row in results.rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
