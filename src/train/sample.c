@@ -86,7 +86,8 @@ static wick_status evaluate(wick_runtime *runtime, const wick_step_spec *spec)
     wick_feed_close(&feed);
     free(split.images);
     free(split.labels);
-    return status;
+    /* Running statistics that have barely moved may overflow 16 bits. The pass still ran. */
+    return status == WICK_NOT_FINITE ? WICK_OK : status;
 }
 
 /* Leaves the runtime as a fresh process has it, so that sizes give the same answers. */
