@@ -41,7 +41,7 @@ static wick_status run_thin(wick_gpu *gpu, const wick_gpu_algorithm *algorithm,
     return wick_gpu_thin_conv(gpu, &algorithm->conv, operands, scratch);
 }
 
-/* On a large convolution it would take seconds to time, so there it is only the last resort. */
+/* It is slow even to time on a large convolution, so there it is only the last resort. */
 static wick_status list_direct(wick_gpu *gpu, const wick_conv *conv, wick_gpu_offers *offers)
 {
     (void)gpu;

@@ -9,6 +9,10 @@
 
 #define APART "+epilogue"
 
+/* This filter gradient, which is also the fallback heuristic's, cannot split its sum: just timing
+ * it takes seconds on a large layer. Our direct kernel stands in for it. */
+#define UNSPLIT_ENGINE "e0"
+
 /* The heuristic's first eight come within a few percent of an exhaustive search. */
 enum { LIKELY = 8, LIKELY_APART = 2 };
 
@@ -63,6 +67,15 @@ static void offer_lean(wick_gpu *gpu, const wick_conv *conv, const wick_cudnn_en
     }
 }
 
+static void drop_engine(wick_cudnn_engines *engines, const char *name)
+{
+    int kept = 0;
+    for (int i = 0; i < engines->count; i++)
+        if (strcmp(engines->names[i].text, name) != 0)
+            engines->names[kept++] = engines->names[i];
+    engines->count = kept;
+}
+
 /* `described` is what cuDNN is to do: the convolution, or all of it but the epilogue. */
 static wick_status list_engines(wick_gpu *gpu, const wick_conv *conv, const wick_conv *described,
                                 int likely, wick_gpu_offers *offers)
@@ -75,12 +88,14 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv *conv, const wick
                            offers->thorough ? WICK_CUDNN_MOST_ENGINES - 8 : likely,
                            &engines) == WICK_NO_MEMORY)
         return WICK_NO_MEMORY;
+    if (conv->pass == WICK_FILTER_GRADIENT)
+        drop_engine(&engines, UNSPLIT_ENGINE);
     for (int i = 0; i < wick_min(engines.count, likely); i++)
         wick_gpu_offer(offers, wick_text_format("cudnn:%s%s", engines.names[i].text, suffix).text);
     if (!offers->thorough || (*suffix && offers->has_scratch_free))
         return WICK_OK;
     offer_lean(gpu, conv, &engines, suffix, offers);
-    if (offers->has_scratch_free)
+    if (offers->has_scratch_free || conv->pass == WICK_FILTER_GRADIENT)
         return WICK_OK;
     engines.count = 0;
     if (wick_cudnn_suggest(&target, described, CUDNN_HEUR_MODE_FALLBACK, 8, &engines) == WICK_OK)

@@ -25,7 +25,8 @@ static unsigned numerical_notes(wick_cudnn_scope *scope, wick_descriptor engine)
 
 static bool is_acceptable(wick_cudnn_scope *scope, wick_descriptor engine, wick_precision precision)
 {
-    unsigned inexact = 1U << CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
+    unsigned inexact = 1U << CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS |
+                       1U << CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13; /* off in the third digit */
     if (precision == WICK_FP32)
         inexact |= 1U << CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
     if (wick_precision_type(precision) != WICK_FLOAT32)

@@ -30,11 +30,9 @@ typedef struct {
 } column_launch;
 
 /* `depth` is how many rows a thread takes at a time. */
-static inline column_launch columns_of(wick_device *device, int64_t rows, int64_t columns,
-                                       int depth)
+static inline column_launch packs_of(wick_device *device, int64_t rows, int64_t packs, int depth)
 {
     const wick_gpu *gpu = wick_gpu_of(device);
-    const int64_t packs = columns % WIDE == 0 ? columns / WIDE : columns;
     const int64_t across = wick_divide_up(packs, WIDEST_BLOCK);
     const int64_t width = wick_divide_up(packs, across);
     const int64_t height = THREADS / width;
@@ -44,6 +42,13 @@ static inline column_launch columns_of(wick_device *device, int64_t rows, int64_
                                   wick_divide_up(rows, height * depth),
                                   gpu};
     return launch;
+}
+
+/* The same, with the packs that WITH_PACK makes of that many columns. */
+static inline column_launch columns_of(wick_device *device, int64_t rows, int64_t columns,
+                                       int depth)
+{
+    return packs_of(device, rows, columns % WIDE == 0 ? columns / WIDE : columns, depth);
 }
 
 /* No more blocks than the GPU holds at once, so that all finish together. */

@@ -2,6 +2,7 @@
  * so every ladder has a last rung, and whether a step fits never depends on cuDNN. */
 #include "gpu/kernels/columns.cuh"
 #include "gpu/kernels/conv_kernels.h"
+#include "gpu/kernels/pixel.cuh"
 
 template <typename T>
 struct problem {
@@ -88,27 +89,80 @@ static __global__ void data_gradient_kernel(problem<T> p)
     }
 }
 
-/* Threads go across the filter's elements with x, and share out the pixels with y. */
+/* cuDNN's only filter gradient without scratch takes seconds on a large layer, so this one is
+ * tiled. A block computes SIDE outputs by SIDE columns of the filter, and a thread PART by PART of
+ * those; blocks along y share out the pixels, CHUNK at a time. */
+enum { SIDE = 64, PART = 4, CHUNK = 32, LOADERS = THREADS / SIDE };
+
 template <typename T>
-static __global__ void filter_gradient_kernel(problem<T> p)
+static __global__ void filter_gradient_kernel(problem<T> p, matrix size)
 {
-    const int64_t index = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
-    const bool exists = index < wick_shape_count(p.filter_shape);
-    const place tap = place_of(index, p.filter_shape);
-    pack<float, 1> sum = {};
-    for (int64_t row = threadIdx.y; exists && row < wick_shape_rows(p.y_shape); row += blockDim.y) {
-        const int64_t y = row * p.y_shape.c + tap.n;
-        const int64_t x = x_under(&p, place_of(y, p.y_shape), tap.h, tap.w, tap.c);
-        if (x >= 0)
-            sum.at[0] += (float)p.y[y] * (float)p.x[x];
+    __shared__ pack<float, PART> dys[CHUNK][SIDE / PART];
+    __shared__ pack<float, PART> xs[CHUNK][SIDE / PART];
+    const int64_t outs = p.y_shape.c / p.conv.groups;
+    const int64_t columns = wick_shape_count(p.filter_shape) / p.y_shape.c;
+    const int64_t across = wick_divide_up(columns, SIDE);
+    const int64_t down = wick_divide_up(outs, SIDE);
+    const int64_t group_start = blockIdx.x / (across * down) * outs;
+    const int64_t first_out = blockIdx.x / across % down * SIDE;
+    const int64_t first_column = blockIdx.x % across * SIDE;
+
+    const int mine = threadIdx.x % SIDE;
+    const place tap = place_of(wick_min(first_column + mine, columns - 1), p.filter_shape);
+    const int64_t out = group_start + wick_min(first_out + mine, outs - 1);
+    const wick_pair sides = {(int)p.y_shape.h, (int)p.y_shape.w};
+    const pixel step = pixel_at(LOADERS, sides);
+    pack<float, PART *PART> sums = {};
+    for (int64_t first = blockIdx.y * CHUNK; first < size.rows; first += gridDim.y * CHUNK) {
+        pixel at = pixel_at(first + threadIdx.x / SIDE, sides);
+        __syncthreads();
+        UNROLLED
+        for (int k = 0; k < CHUNK; k += LOADERS, at = pixel_after(at, step, sides)) {
+            const int row = k + threadIdx.x / SIDE;
+            const int64_t x = x_under(&p, {at.image, at.row, at.column, out}, tap.h, tap.w, tap.c);
+            const bool exists = first + row < size.rows;
+            const float dy = (float)p.y[exists ? (first + row) * p.y_shape.c + out : 0];
+            const float under = (float)p.x[exists && x >= 0 ? x : 0];
+            dys[row][mine / PART].at[mine % PART] = exists ? dy : 0;
+            xs[row][mine / PART].at[mine % PART] = exists && x >= 0 ? under : 0;
+        }
+        __syncthreads();
+#pragma unroll 8
+        for (int row = 0; row < CHUNK; row++) {
+            const pack<float, PART> dy = dys[row][threadIdx.x / (SIDE / PART)];
+            const pack<float, PART> x = xs[row][threadIdx.x % (SIDE / PART)];
+            UNROLLED
+            for (int k = 0; k < PART * PART; k++)
+                sums.at[k] += dy.at[k / PART] * x.at[k % PART];
+        }
     }
-    sum_in_block(&sum);
-    if (exists && threadIdx.y == 0)
-        p.filter[index] = (T)(sum.at[0] + (p.conv.accumulate ? (float)p.filter[index] : 0));
+    if (!sum_in_grid(&sums, size))
+        return;
+    UNROLLED
+    for (int k = 0; k < PART * PART; k++) {
+        const int64_t row = first_out + threadIdx.x / (SIDE / PART) * PART + k / PART;
+        const int64_t column = first_column + threadIdx.x % (SIDE / PART) * PART + k % PART;
+        T *result = p.filter + (group_start + row) * columns + column;
+        if (row < outs && column < columns)
+            *result = (T)(sums.at[k] + (p.conv.accumulate ? (float)*result : 0));
+    }
 }
 
 template <typename T>
-static void launch(cudaStream_t stream, const wick_conv *conv, const wick_conv_operands *operands)
+static void launch_filter_gradient(const wick_gpu_queue *queue, const problem<T> *p)
+{
+    const int64_t tiles = p->conv.groups * wick_divide_up(p->y_shape.c / p->conv.groups, SIDE) *
+                          wick_divide_up(wick_shape_count(p->filter_shape) / p->y_shape.c, SIDE);
+    const matrix size = {wick_shape_rows(p->y_shape), tiles * THREADS, queue->sums};
+    const int64_t shares =
+        wick_min(WICK_GPU_PARTIALS / (SIDE * SIDE) / tiles, wick_divide_up(size.rows, CHUNK));
+    const dim3 grid((unsigned)tiles, (unsigned)wick_max(shares, 1));
+    filter_gradient_kernel<<<grid, THREADS, 0, queue->stream>>>(*p, size);
+}
+
+template <typename T>
+static void launch(const wick_gpu_queue *queue, const wick_conv *conv,
+                   const wick_conv_operands *operands)
 {
     const problem<T> p = {*conv,
                           wick_conv_x_shape(conv),
@@ -119,18 +173,17 @@ static void launch(cudaStream_t stream, const wick_conv *conv, const wick_conv_o
                           (T *)operands->y->data,
                           conv->bias ? (const T *)operands->bias->data : NULL};
     const int64_t count = wick_shape_count(wick_conv_result(conv, operands)->shape);
-    const dim3 block(4, THREADS / 4);
     if (conv->pass == WICK_FORWARD)
-        forward_kernel<<<blocks_for(count), THREADS, 0, stream>>>(p);
+        forward_kernel<<<blocks_for(count), THREADS, 0, queue->stream>>>(p);
     else if (conv->pass == WICK_DATA_GRADIENT)
-        data_gradient_kernel<<<blocks_for(count), THREADS, 0, stream>>>(p);
+        data_gradient_kernel<<<blocks_for(count), THREADS, 0, queue->stream>>>(p);
     else
-        filter_gradient_kernel<<<(unsigned)wick_divide_up(count, block.x), block, 0, stream>>>(p);
+        launch_filter_gradient(queue, &p);
 }
 
 wick_status wick_gpu_direct_conv(wick_gpu *gpu, const wick_conv *conv,
                                  const wick_conv_operands *operands)
 {
-    WITH_TYPE(operands->x->type, launch<T>(gpu->queue->stream, conv, operands));
+    WITH_TYPE(operands->x->type, launch<T>(gpu->queue, conv, operands));
     return launched();
 }

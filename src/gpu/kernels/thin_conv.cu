@@ -75,6 +75,26 @@ DEVICE_FUNCTION void load_patch(const geometry *g, tile t, uint2 *patch)
     }
 }
 
+DEVICE_FUNCTION void prefetch(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+/* A block waits while its patch loads. Asking for the next one early makes that a wait for the
+ * cache, not for memory. Eight threads share a row, a cache line apart. */
+DEVICE_FUNCTION void prefetch_patch(const geometry *g, tile t)
+{
+    for (int i = threadIdx.x; i < 8 * g->patch.height; i += blockDim.x) {
+        const int row = t.top * g->stride.height - g->pad.height + i / 8;
+        const int column =
+            t.left * g->stride.width - g->pad.width + min(i % 8 * 16, g->patch.width - 1);
+        if ((unsigned)row < (unsigned)g->in.height && i % 8 * 16 < g->patch.width + 15)
+            prefetch(g->x + ((t.image * g->in.height + row) * g->in.width +
+                             min(max(column, 0), g->in.width - 1)) *
+                                g->channels);
+    }
+}
+
 /* Where a tap lies in the patch, from its window's corner. */
 DEVICE_FUNCTION int tap_offset(const geometry *g, int tap)
 {
@@ -167,6 +187,8 @@ static __global__ __launch_bounds__(THREADS, 2) void forward_kernel(geometry g,
     const uint2 *corner = patch + first_row * row_step + lane / 4 * g.stride.width;
     for (int index = blockIdx.x; index < g.tile_count; index += gridDim.x) {
         const tile t = tile_at(&g, index);
+        if (index + gridDim.x < g.tile_count)
+            prefetch_patch(&g, tile_at(&g, index + gridDim.x));
         __syncthreads();
         load_patch(&g, t, patch);
         __syncthreads();
@@ -203,22 +225,32 @@ static __global__ __launch_bounds__(THREADS, 2) void forward_kernel(geometry g,
 }
 
 /* Filter gradient: A is dy, transposed as it is read, and k runs along a row of the tile. */
+DEVICE_FUNCTION int dy_index(const geometry *g, tile t, int pixel, int out)
+{
+    const int row = t.top + pixel / SIDE;
+    const int column = t.left + pixel % SIDE;
+    const bool exists = row < g->out.height && column < g->out.width && out < g->out_channels;
+    return exists
+               ? ((t.image * g->out.height + row) * g->out.width + column) * g->out_channels + out
+               : -1;
+}
+
+DEVICE_FUNCTION void prefetch_dy(const geometry *g, tile t, const uint16_t *dy)
+{
+    for (int pixel = threadIdx.x; pixel < SIDE * SIDE; pixel += blockDim.x)
+        prefetch(dy + max(dy_index(g, t, pixel, blockIdx.y * OUTS), 0));
+}
+
 DEVICE_FUNCTION void start_loading_dy(const geometry *g, tile t, const uint16_t *dy, uint16_t *to)
 {
-    for (int i = threadIdx.x; i < SIDE * SIDE * OUTS / WIDE; i += blockDim.x) {
-        const int pixel = i / (OUTS / WIDE);
-        const int row = t.top + pixel / SIDE;
-        const int column = t.left + pixel % SIDE;
-        const int out = blockIdx.y * OUTS + i % (OUTS / WIDE) * WIDE;
-        const bool exists = row < g->out.height && column < g->out.width && out < g->out_channels;
-        const int at =
-            exists
-                ? ((t.image * g->out.height + row) * g->out.width + column) * g->out_channels + out
-                : 0;
+    const int out = blockIdx.y * OUTS + threadIdx.x % (OUTS / WIDE) * WIDE;
+    for (int pixel = threadIdx.x / (OUTS / WIDE); pixel < SIDE * SIDE;
+         pixel += blockDim.x / (OUTS / WIDE)) {
+        const int at = dy_index(g, t, pixel, out);
         /* A source size of 0 fills in zeros. */
         SINCE_AMPERE("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
                          (unsigned)__cvta_generic_to_shared(to + pixel * DY_ROW + out % OUTS)),
-                     "l"(dy + at), "r"(exists ? 16 : 0)
+                     "l"(dy + max(at, 0)), "r"(at < 0 ? 0 : 16)
                      : "memory");
     }
 }
@@ -251,30 +283,29 @@ DEVICE_FUNCTION void multiply_row(const geometry *g, const uint16_t *dy_row, con
     }
 }
 
-/* Adds up the warps that shared a tile's rows, in turn, and writes the block's share of the sum. */
+/* Adds up the warps that shared a tile's rows, and writes the block's share of the sum. */
 DEVICE_FUNCTION void store_share(const geometry *g, float sums[4][4][4], int first_column,
                                  int split, float *shares)
 {
-    float *total = (float *)shared_memory;
+    float *parts = (float *)shared_memory;
     const int lane = threadIdx.x % WARP;
-    for (int turn = 0; turn < g->splits; turn++) {
-        __syncthreads();
-        if (turn != split)
-            continue;
-        UNROLLED
-        for (int k = 0; k < 64; k++) {
-            const int out = k / 16 * 16 + lane / 4 + k / 2 % 2 * 8;
-            const int column = first_column + k / 4 % 4 * 8 + lane % 4 * 2 + k % 2;
-            if (column < g->columns)
-                total[out * g->columns + column] =
-                    sums[k / 16][k / 4 % 4][k % 4] + (turn ? total[out * g->columns + column] : 0);
-        }
+    __syncthreads();
+    UNROLLED
+    for (int k = 0; k < 64; k++) {
+        const int out = k / 16 * 16 + lane / 4 + k / 2 % 2 * 8;
+        const int column = first_column + k / 4 % 4 * 8 + lane % 4 * 2 + k % 2;
+        if (column < g->columns)
+            parts[(split * OUTS + out) * g->columns + column] = sums[k / 16][k / 4 % 4][k % 4];
     }
     __syncthreads();
     const int outs = min(OUTS, g->out_channels - (int)blockIdx.y * OUTS);
     shares += ((int64_t)blockIdx.x * g->out_channels + blockIdx.y * OUTS) * g->columns;
-    for (int i = threadIdx.x; i < outs * g->columns; i += blockDim.x)
-        shares[i] = total[i];
+    for (int i = threadIdx.x; i < outs * g->columns; i += blockDim.x) {
+        float total = 0;
+        for (int part = 0; part < g->splits; part++)
+            total += parts[part * OUTS * g->columns + i];
+        shares[i] = total;
+    }
 }
 
 template <typename T>
@@ -299,6 +330,10 @@ static __global__ __maxnreg__(96) void filter_gradient_kernel(geometry g, const 
         __syncthreads();
         start_loading_dy(&g, t, dy, dy_tile);
         load_patch(&g, t, (uint2 *)patch);
+        if (index + gridDim.x < g.tile_count) {
+            prefetch_patch(&g, tile_at(&g, index + gridDim.x));
+            prefetch_dy(&g, tile_at(&g, index + gridDim.x), dy);
+        }
         SINCE_AMPERE("cp.async.wait_all;" ::: "memory");
         __syncthreads();
         for (int row = split; row < min(SIDE, g.out.height - t.top); row += g.splits)
@@ -351,7 +386,8 @@ static int64_t shared_bytes_of(const geometry *g, wick_conv_pass pass)
     const int64_t patch = (int64_t)g->patch.height * g->patch.width * sizeof(uint2);
     if (pass == WICK_FORWARD)
         return patch + g->steps * (4 * WARP * sizeof(uint4) + 4 * sizeof(int));
-    return wick_max(patch + SIDE * SIDE * DY_ROW * 2, OUTS * g->columns * sizeof(float));
+    return wick_max(patch + SIDE * SIDE * DY_ROW * 2,
+                    g->splits * OUTS * g->columns * sizeof(float));
 }
 
 /* Blocks stay for many tiles, since each starts by loading the filter or ends by writing a sum. */
