@@ -54,10 +54,19 @@ wick_status wick_plan_add_task(wick_plan *plan, const wick_node *node, bool repe
     return WICK_OK;
 }
 
+/* A gradient that costs more fills the device alone; putting it aside would only hold memory. */
+#define LARGEST_ASIDE 0x1p28
+
+static bool goes_aside(const wick_node *node)
+{
+    return node->op->leads_to_update &&
+           (node->phase == WICK_PHASE_UPDATE || wick_node_cost(node) < LARGEST_ASIDE);
+}
+
 /* Whether `later`, on the first queue, must wait for `earlier` on the second. */
 static bool must_wait(const wick_node *later, const wick_node *earlier)
 {
-    if (later->op->leads_to_update)
+    if (goes_aside(later))
         return false; /* the second queue keeps its own order */
     WICK_FOR_OUTPUTS (output, earlier)
         WICK_FOR_INPUTS (input, later)
@@ -71,7 +80,7 @@ static void overlap(wick_plan *plan)
 {
     for (int t = 0; t < plan->task_count; t++) {
         wick_task *task = &plan->tasks[t];
-        task->aside = task->node->op->leads_to_update;
+        task->aside = goes_aside(task->node);
         while (task->aside && task->finish < wick_min(t + OVERLAP_TASKS, plan->task_count - 1) &&
                !must_wait(plan->tasks[task->finish + 1].node, task->node))
             task->finish++;
