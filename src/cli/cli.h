@@ -2,7 +2,7 @@
 #ifndef WICK_CLI_CLI_H
 #define WICK_CLI_CLI_H
 
-#include "io/model.h"
+#include "data/dataset.h"
 #include "plan/runtime.h"
 
 #include <stdio.h>
@@ -19,6 +19,7 @@ enum {
     CLI_RUNTIME_FLAGS = 1 << 1, /* --device, --precision, ...: read by cli_open_runtime */
     CLI_MODEL_FLAGS = 1 << 2,   /* --size and --classes: read by cli_open_model */
     CLI_RECIPE_FLAGS = 1 << 3,  /* the recipe's keys: read by cli_open_model too */
+    CLI_DATA_FLAGS = 1 << 4,    /* --skip-bad and --cache: read by cli_data_options */
 };
 
 typedef struct cli_arguments cli_arguments;
@@ -79,6 +80,9 @@ wick_status cli_open_runtime(const cli_arguments *arguments, uint64_t seed, wick
 /* Loads the model that the first operand names, and checks it. --size, --classes and any flag that
  * is named as a recipe's key are applied first, the command's own included. */
 wick_status cli_open_model(const cli_arguments *arguments, wick_model **model);
+/* How to read a data set for that model. */
+wick_status cli_data_options(const cli_arguments *arguments, const wick_model *model,
+                             wick_data_options *options);
 
 /* ---- Output. Results go to standard output, and all else to standard error. ---- */
 

@@ -25,7 +25,9 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
         cli_notice("%s is not in its run's folder, so its data set is unknown; scoring the "
                    "embedded set, for want of --data",
                    work->weights.path);
-    WICK_TRY(wick_dataset_load(path ? path : trained_on.text, &work->set));
+    wick_data_options options;
+    WICK_TRY(cli_data_options(arguments, work->info.model, &options));
+    WICK_TRY(wick_dataset_load(path ? path : trained_on.text, &options, &work->set));
     /* Of the set that the run trained on, only what it held out is a fair test. */
     if (strcmp(work->set.path, trained_on.text) == 0)
         WICK_TRY(wick_dataset_hold_out(&work->set));
@@ -105,6 +107,6 @@ static const cli_command eval_command = {
                 "wick eval runs/small-cnn-1/best.safetensors --split train --json\n"
                 "wick eval runs/small-cnn-1 --data /usr/share/datasets/fashion-mnist",
     .flags = flags,
-    .groups = CLI_JSON_FLAG | CLI_RUNTIME_FLAGS,
+    .groups = CLI_JSON_FLAG | CLI_RUNTIME_FLAGS | CLI_DATA_FLAGS,
     .run = run};
 CLI_COMMAND(eval_command);

@@ -8,6 +8,11 @@ static const cli_flag model_flags[] = {
     {"classes", "N", "The number of classes, in place of the model's own"},
 };
 
+static const cli_flag data_flags[] = {
+    {"skip-bad", NULL, "Leave out files that cannot be decoded, rather than stop"},
+    {"cache", "SIZE", "Keep decoded images if they take no more, else stream; by default 2GiB"},
+};
+
 static const cli_flag runtime_flags[] = {
     {"device", "auto|cpu|cuda[:N]", "Where to run; auto takes a GPU if there is one"},
     {"precision", "NAME", "One of fp32, tf32, bf16 and fp16; by default the fastest safe one"},
@@ -32,6 +37,8 @@ void cli_add_shared_flags(cli_arguments *arguments)
     }
     for (int i = 0; groups & CLI_MODEL_FLAGS && i < WICK_LENGTH(model_flags); i++)
         cli_add_flag(arguments, model_flags[i]);
+    for (int i = 0; groups & CLI_DATA_FLAGS && i < WICK_LENGTH(data_flags); i++)
+        cli_add_flag(arguments, data_flags[i]);
     for (int i = 0; groups & CLI_RUNTIME_FLAGS && i < WICK_LENGTH(runtime_flags); i++)
         cli_add_flag(arguments, runtime_flags[i]);
     if (groups & CLI_JSON_FLAG)
@@ -136,4 +143,15 @@ wick_status cli_open_model(const cli_arguments *arguments, wick_model **model)
         *model = NULL;
     }
     return status;
+}
+
+wick_status cli_data_options(const cli_arguments *arguments, const wick_model *model,
+                             wick_data_options *options)
+{
+    *options = wick_data_options_for(model);
+    options->skip_bad = cli_switch(arguments, "skip-bad");
+    int64_t threads = 0;
+    WICK_TRY(cli_integer(arguments, "threads", 0, 1024, &threads));
+    options->threads = (int)threads;
+    return cli_bytes(arguments, "cache", &options->cache_bytes);
 }

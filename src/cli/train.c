@@ -99,7 +99,9 @@ static wick_standardization standardization_for(const job *work)
 
 static wick_status open_data_and_device(const cli_arguments *arguments, job *work)
 {
-    wick_loading_begin(&work->data, cli_value(arguments, "data"), work->model->channels);
+    wick_data_options options;
+    WICK_TRY(cli_data_options(arguments, work->model, &options));
+    wick_loading_begin(&work->data, cli_value(arguments, "data"), options);
     const wick_status opened =
         cli_open_runtime(arguments, (uint64_t)work->model->recipe.seed, &work->runtime);
     WICK_TRY(wick_loading_finish(&work->data));
@@ -171,6 +173,7 @@ static const cli_command train_command = {
                 "wick train mine.wick --epochs 20 --lr 0.01 --augment flip,shift=2\n"
                 "wick train vgg16 --memory-limit 12GiB --batch 256 --accumulate 2",
     .flags = flags,
-    .groups = CLI_JSON_FLAG | CLI_RUNTIME_FLAGS | CLI_MODEL_FLAGS | CLI_RECIPE_FLAGS,
+    .groups =
+        CLI_JSON_FLAG | CLI_RUNTIME_FLAGS | CLI_MODEL_FLAGS | CLI_RECIPE_FLAGS | CLI_DATA_FLAGS,
     .run = run};
 CLI_COMMAND(train_command);

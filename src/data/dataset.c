@@ -29,11 +29,54 @@ static wick_status read_splits(const char *path, wick_dataset *set)
     for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++)
         for (int64_t i = 0; i < splits[kind].shape.n; i++)
             set->classes = wick_max(set->classes, splits[kind].labels[i] + 1);
+    set->class_names = (char **)calloc((size_t)set->classes, sizeof(char *));
+    for (int64_t i = 0; i < set->classes; i++)
+        if (!set->class_names ||
+            !(set->class_names[i] = strdup(wick_text_format("%" PRId64, i).text)))
+            return wick_fail_allocation();
     return WICK_OK;
 }
 
-wick_status wick_dataset_load(const char *path, wick_dataset *set)
+wick_data_options wick_data_options_for(const wick_model *model)
 {
+    return (wick_data_options){
+        .shape = wick_shape_images(1, model->channels, model->height, model->width),
+        .cache_bytes = (int64_t)2 << 30};
+}
+
+wick_status wick_dataset_match_classes(wick_dataset *set, char *const *names, int64_t count)
+{
+    (void)names;
+    if (set->classes > count)
+        return wick_fail(WICK_BAD_INPUT,
+                         "the data set has %" PRId64 " classes, and the model only %" PRId64,
+                         set->classes, count);
+    return WICK_OK;
+}
+
+wick_status wick_split_image(const wick_split *split, int64_t index, wick_shape shape,
+                             uint8_t *pixels)
+{
+    const wick_shape from = split->shape;
+    const wick_batch_options sizes = {(int)from.h,  (int)from.w,  (int)from.c,
+                                      (int)shape.h, (int)shape.w, .channels = (int)shape.c};
+    const uint8_t *image = split->images + index * wick_split_image_bytes(split);
+    for (int i = 0; i < shape.h * shape.w * shape.c; i++)
+        pixels[i] = (uint8_t)lrintf(
+            wick_batch_resample(&sizes, image, i / sizes.channels / sizes.width,
+                                i / sizes.channels % sizes.width, i % sizes.channels));
+    return WICK_OK;
+}
+
+wick_text wick_split_name(const wick_split *split, int64_t index)
+{
+    (void)split;
+    return wick_text_format("#%" PRId64, index);
+}
+
+wick_status wick_dataset_load(const char *path, const wick_data_options *options, wick_dataset *set)
+{
+    (void)options;
     *set = (wick_dataset){0};
     const wick_status status = read_splits(path, set);
     if (status != WICK_OK)
@@ -47,6 +90,9 @@ void wick_dataset_free(wick_dataset *set)
         free(set->splits[kind].images);
         free(set->splits[kind].labels);
     }
+    for (int64_t i = 0; set->class_names && i < set->classes; i++)
+        free(set->class_names[i]);
+    free((void *)set->class_names);
     free(set->path);
     *set = (wick_dataset){0};
 }

@@ -13,19 +13,36 @@ extern const char *const wick_split_names[WICK_SPLIT_COUNT];
 
 typedef struct {
     wick_shape shape; /* n is the count, and 0 if the set has no such split */
-    uint8_t *images;
+    uint8_t *images;  /* NULL if they stream from their files */
     int32_t *labels;
+    char **files; /* each sample's path; NULL if the samples are not files */
 } wick_split;
 
 typedef struct {
     char *path; /* absolute; empty for the embedded set */
     wick_split splits[WICK_SPLIT_COUNT];
     int64_t classes;
+    char **class_names; /* "0", "1", ... if the set gives none */
 } wick_dataset;
+
+/* How a set of image files is read. Other sets come as they are stored. */
+typedef struct {
+    wick_shape shape;    /* the model's input */
+    bool crops;          /* training takes random crops, so it needs the whole images */
+    bool skip_bad;       /* leave out a file that cannot be decoded, rather than fail */
+    int64_t cache_bytes; /* the images are decoded once and kept if they take no more */
+    int threads;         /* 0 for all cores */
+} wick_data_options;
+
+wick_data_options wick_data_options_for(const wick_model *model);
 
 /* Takes a folder or one file of the set; NULL or "" is the embedded set. A set that has only one
  * split gets it as `train`. After a failure there is nothing to free. */
-wick_status wick_dataset_load(const char *path, wick_dataset *set);
+wick_status wick_dataset_load(const char *path, const wick_data_options *options,
+                              wick_dataset *set);
+/* Renumbers the labels as a trained model's classes, by name. A class that the model lacks is
+ * WICK_BAD_INPUT. A set with only numbers for names may also match by position. */
+wick_status wick_dataset_match_classes(wick_dataset *set, char *const *names, int64_t count);
 /* Accepts a zeroed one. */
 void wick_dataset_free(wick_dataset *set);
 
@@ -39,6 +56,12 @@ static inline int64_t wick_split_image_bytes(const wick_split *split)
 {
     return split->shape.h * split->shape.w * split->shape.c;
 }
+
+/* A sample as evaluation shows it to a model of that shape, from any kind of set. */
+wick_status wick_split_image(const wick_split *split, int64_t index, wick_shape shape,
+                             uint8_t *pixels);
+/* The sample's path, or "#12" if it is not a file. A path too long for the text keeps its end. */
+wick_text wick_split_name(const wick_split *split, int64_t index);
 
 /* Each channel's mean and deviation, once the images are converted to that many channels. */
 wick_status wick_split_statistics(const wick_split *split, int64_t channels,

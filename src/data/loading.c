@@ -2,12 +2,12 @@
 
 static wick_status prepare(wick_loading *loading)
 {
-    WICK_TRY(wick_dataset_load(loading->path, &loading->set));
+    WICK_TRY(wick_dataset_load(loading->path, &loading->options, &loading->set));
     const wick_split *train = &loading->set.splits[WICK_TRAIN];
     if (train->shape.n == 0)
         return wick_fail(WICK_BAD_INPUT, "%s has no training split", loading->path);
     WICK_TRY(wick_dataset_hold_out(&loading->set));
-    return wick_split_statistics(train, loading->channels, &loading->standardization);
+    return wick_split_statistics(train, loading->options.shape.c, &loading->standardization);
 }
 
 static void *work(void *context)
@@ -19,9 +19,9 @@ static void *work(void *context)
     return NULL;
 }
 
-void wick_loading_begin(wick_loading *loading, const char *path, int64_t channels)
+void wick_loading_begin(wick_loading *loading, const char *path, wick_data_options options)
 {
-    *loading = (wick_loading){.path = path, .channels = channels};
+    *loading = (wick_loading){.path = path, .options = options};
     loading->threaded = pthread_create(&loading->thread, NULL, work, loading) == 0;
 }
 

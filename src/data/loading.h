@@ -11,7 +11,7 @@ typedef struct {
     wick_standardization standardization; /* the training split's */
 
     const char *path;
-    int64_t channels;
+    wick_data_options options;
     pthread_t thread;
     bool threaded;
     wick_status status;
@@ -19,7 +19,7 @@ typedef struct {
 } wick_loading;
 
 /* Every `begin` needs its `finish`, after which the caller frees the set. */
-void wick_loading_begin(wick_loading *loading, const char *path, int64_t channels);
+void wick_loading_begin(wick_loading *loading, const char *path, wick_data_options options);
 wick_status wick_loading_finish(wick_loading *loading);
 
 #endif

@@ -10,7 +10,7 @@
 static void assert_loads(const char *path, int train, int val, int test)
 {
     wick_dataset set;
-    assert_ok(wick_dataset_load(path, &set));
+    assert_ok(wick_dataset_load(path, &(wick_data_options){0}, &set));
     const int counts[] = {train, val, test};
     for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++) {
         const wick_split *split = &set.splits[kind];
@@ -27,7 +27,7 @@ static void assert_loads(const char *path, int train, int val, int test)
 static void assert_refused(const char *path, const char *words)
 {
     wick_dataset set;
-    assert_fails(wick_dataset_load(path, &set), WICK_BAD_INPUT, words);
+    assert_fails(wick_dataset_load(path, &(wick_data_options){0}, &set), WICK_BAD_INPUT, words);
 }
 
 static void a_folder_or_any_of_its_files_gives_the_set(void **state)
@@ -124,7 +124,7 @@ static void a_tenth_of_each_class_is_held_out(void **state)
     (void)state;
     write_split("train", 200);
     wick_dataset set;
-    assert_ok(wick_dataset_load(".", &set));
+    assert_ok(wick_dataset_load(".", &(wick_data_options){0}, &set));
     assert_ok(wick_dataset_hold_out(&set));
     assert_int_equal(wick_dataset_held_out(&set), WICK_VAL);
     /* Both splits keep the file's order, so each sample must be next in exactly one. */
@@ -148,7 +148,7 @@ static void a_tenth_of_each_class_is_held_out(void **state)
 
     write_split("train", CLASSES);
     wick_loading loading;
-    wick_loading_begin(&loading, ".", 1);
+    wick_loading_begin(&loading, ".", (wick_data_options){.shape.c = 1});
     assert_fails(wick_loading_finish(&loading), WICK_BAD_INPUT, "none can be held out");
     wick_dataset_free(&loading.set);
 }
@@ -157,7 +157,7 @@ static void the_embedded_set_is_fashion_mnist(void **state)
 {
     (void)state;
     wick_loading loading;
-    wick_loading_begin(&loading, NULL, 3);
+    wick_loading_begin(&loading, NULL, (wick_data_options){.shape.c = 3});
     assert_ok(wick_loading_finish(&loading));
     const wick_split *splits = loading.set.splits;
     assert_true(wick_shape_equal(splits[WICK_TRAIN].shape, wick_shape_images(6000, 1, 28, 28)));
@@ -173,7 +173,7 @@ static void statistics_follow_the_conversion(void **state)
 {
     (void)state;
     uint8_t pixels[] = {255, 51, 0, 0, 51, 0};
-    const wick_split split = {wick_shape_images(2, 3, 1, 1), pixels, NULL};
+    const wick_split split = {.shape = wick_shape_images(2, 3, 1, 1), .images = pixels};
     wick_standardization found;
     assert_ok(wick_split_statistics(&split, 3, &found));
     assert_true(relative_error(found.mean, (float[]){0.5F, 0.2F, 0}, 3) < 1e-6);

@@ -56,7 +56,7 @@ static void prepare(run *job, const char *model, wick_options options)
                               .context = job,
                               .stop = &job->stop}};
     assert_ok(wick_model_parse("tiny.wick", model, &job->training.model));
-    wick_loading_begin(&job->data, ".", job->training.model->channels);
+    wick_loading_begin(&job->data, ".", wick_data_options_for(job->training.model));
     assert_ok(wick_loading_finish(&job->data));
     job->training.standardization = job->data.standardization;
     options.notice = hear;

@@ -1,0 +1,23 @@
+/* Image files, known by their contents: JPEG, PNG, BMP, GIF and PNM. Pixels are bytes, row by row,
+ * with a pixel's channels together. Any thread may call these. */
+#ifndef WICK_DATA_IMAGE_H
+#define WICK_DATA_IMAGE_H
+
+#include "tensor/buffer.h"
+#include "tensor/error.h"
+
+#include <stddef.h>
+
+/* A larger image, or file, is refused before any of it is decoded. */
+#define WICK_MAX_IMAGE_PIXELS ((int64_t)1 << 28)
+#define WICK_MAX_IMAGE_BYTES ((int64_t)1 << 30)
+
+/* Fills shape.h x shape.w pixels of 1 or 3 channels: upright, with the shorter side scaled to fit
+ * and the centre cut out. Alpha is laid over white, and grey is BT.601. A bad file is
+ * WICK_BAD_INPUT, with the message "PATH: reason". */
+wick_status wick_image_load(const char *path, wick_shape shape, uint8_t *pixels);
+
+/* Takes 1 to 4 channels. The caller frees `png`. */
+wick_status wick_png_encode(const uint8_t *pixels, wick_shape shape, uint8_t **png, size_t *size);
+
+#endif
