@@ -13,7 +13,8 @@ typedef struct {
     int64_t bytes;  /* 0 outside the arena */
     bool present;   /* for state: it still has the value that the forward pass read */
     bool permanent; /* the caller owns it */
-    int locks;      /* tasks under way that read it */
+    int claims;     /* tasks under way that will read it */
+    int locks;      /* those of them that cannot let it go any more */
     int last_read;  /* by a node of the graph */
     int needed_at;  /* these two are fresh only after look_ahead */
     double cost;
@@ -88,9 +89,10 @@ static bool forget_something(simulation *sim)
     for (entry *tensor = sim->tensors; tensor < sim->tensors + sim->graph->tensor_count; tensor++) {
         if (!tensor->present || !tensor->bytes || tensor->locks || tensor->permanent)
             continue;
-        const double idle = (double)(tensor->needed_at - sim->now) + 1;
+        /* One that a task under way has claimed would be remade at once, so it goes last. */
+        const double idle = tensor->claims ? 1e-3 : (double)(tensor->needed_at - sim->now) + 1;
         const double price = tensor->cost / ((double)tensor->bytes * idle);
-        if (tensor->needed_at == NEVER) {
+        if (tensor->needed_at == NEVER && !tensor->claims) {
             forget(sim, tensor);
         } else if (price < least) {
             least = price;
@@ -108,7 +110,7 @@ static entry *replaceable_input(simulation *sim, const wick_node *node, bool rep
     entry *found = NULL;
     WICK_FOR_INPUTS (input, node) {
         entry *tensor = &sim->tensors[input->id];
-        if (tensor->permanent || tensor->locks > 1 || tensor->last_read > sim->now - repeated)
+        if (tensor->permanent || tensor->claims > 1 || tensor->last_read > sim->now - repeated)
             continue;
         WICK_FOR_OUTPUTS (output, node)
             if (wick_node_may_overwrite(node, input, output) &&
@@ -126,7 +128,8 @@ static bool make_room(simulation *sim, const wick_node *node, bool repeated)
         bytes += sim->tensors[output->id].bytes;
     }
     if (sim->held + bytes > sim->budget && node->op->overwrites) {
-        look_ahead(sim);
+        if (node->phase == WICK_PHASE_FORWARD)
+            look_ahead(sim);
         entry *replaced = replaceable_input(sim, node, repeated);
         if (replaced)
             forget(sim, replaced);
@@ -138,6 +141,20 @@ static bool make_room(simulation *sim, const wick_node *node, bool repeated)
     return true;
 }
 
+/* The forgotten input with the longest chain behind it. Remaking that one first, before the others
+ * are held, keeps a deep chain from holding a tensor at every link. */
+static const wick_tensor *costliest_missing(const simulation *sim, const wick_node *node)
+{
+    const wick_tensor *found = NULL;
+    WICK_FOR_INPUTS (input, node) {
+        if (sim->tensors[input->id].present || !input->producer)
+            continue;
+        if (!found || sim->tensors[input->id].cost > sim->tensors[found->id].cost)
+            found = input;
+    }
+    return found;
+}
+
 /* Runs a node, after whatever it needs. False if that cannot be done within the budget. */
 static bool run(simulation *sim, const wick_node *node,
                 bool repeated) /* NOLINT(misc-no-recursion) */
@@ -147,6 +164,11 @@ static bool run(simulation *sim, const wick_node *node,
         if (sim->repeat_allowance < 0 || !can_repeat(node))
             return false;
     }
+    WICK_FOR_INPUTS (input, node)
+        sim->tensors[input->id].claims++;
+    const wick_tensor *deepest = costliest_missing(sim, node);
+    if (deepest && !run(sim, deepest->producer, true))
+        return false;
     WICK_FOR_INPUTS (input, node) {
         entry *tensor = &sim->tensors[input->id];
         const bool missing = !tensor->present && (tensor->bytes || repeated);
@@ -156,8 +178,10 @@ static bool run(simulation *sim, const wick_node *node,
     }
     if (!make_room(sim, node, repeated))
         return false;
-    WICK_FOR_INPUTS (input, node)
+    WICK_FOR_INPUTS (input, node) {
+        sim->tensors[input->id].claims--;
         sim->tensors[input->id].locks--;
+    }
     WICK_FOR_OUTPUTS (output, node)
         sim->tensors[output->id].present = wick_tensor_in_arena(output);
     sim->status = wick_plan_add_task(sim->plan, node, repeated);
