@@ -147,15 +147,31 @@ static int64_t pack(box *boxes, int count, const box **placed)
     return top;
 }
 
-/* Largest first is nearly always best. Where it leaves holes, the boxes that stuck out above the
- * peak move up the queue, and all are packed again. */
-static void place_boxes(wick_plan *plan, box *boxes, int count, const box **placed)
+/* Small holes do not matter, unless they alone keep the step from fitting. After many rounds, only
+ * large ones are worth more. */
+static bool is_tight(const wick_plan *plan, int64_t budget, int round)
 {
-    const int rounds = count > 4096 ? 2 : 24;
-    for (int i = 0; i < count; i++)
-        boxes[i].priority = (double)boxes[i].bytes;
+    const int64_t holes = plan->arena_bytes - plan->peak_bytes;
+    if (round >= 32)
+        return holes <= plan->peak_bytes / 25;
+    return holes <= plan->peak_bytes / 512 &&
+           (plan->arena_bytes <= budget || plan->peak_bytes > budget);
+}
+
+/* Largest first is nearly always best. Where it leaves holes, the boxes that stuck out above the
+ * peak move up the queue, and all are packed again. That can go in circles, so now and then it
+ * starts afresh from a shuffled order. */
+static void place_boxes(wick_plan *plan, int64_t budget, box *boxes, int count, const box **placed)
+{
+    enum { MOST_ROUNDS = 1024, FRESH_EVERY = 8, MOST_COMPARISONS = 1 << 24 };
+    const int64_t affordable = 2 + MOST_COMPARISONS / ((int64_t)count * count + 1);
     plan->arena_bytes = INT64_MAX;
-    for (int round = 0; round < rounds; round++) {
+    for (int round = 0; round < wick_min(MOST_ROUNDS, affordable) && !is_tight(plan, budget, round);
+         round++) {
+        for (int i = 0; i < count && round % FRESH_EVERY == 0; i++) {
+            const float luck = wick_random_uniform((uint64_t)round, (uint64_t)boxes[i].block);
+            boxes[i].priority = (double)boxes[i].bytes * (round ? pow(16, luck) : 1);
+        }
         qsort(boxes, (size_t)count, sizeof *boxes, by_priority);
         const int64_t top = pack(boxes, count, placed);
         for (int i = 0; i < count; i++) {
@@ -165,8 +181,6 @@ static void place_boxes(wick_plan *plan, box *boxes, int count, const box **plac
                 boxes[i].priority *= 1.5;
         }
         plan->arena_bytes = wick_min(plan->arena_bytes, top);
-        if (top - plan->peak_bytes <= plan->peak_bytes / 512)
-            break;
     }
     for (int b = 0; b < plan->block_count; b++)
         if (plan->blocks[b].overwrites >= 0)
@@ -186,7 +200,7 @@ static void place_apart(wick_plan *plan)
     plan->peak_bytes = plan->arena_bytes;
 }
 
-static wick_status place_together(wick_plan *plan)
+static wick_status place_together(wick_plan *plan, int64_t budget)
 {
     const size_t most = (size_t)plan->block_count + 1;
     box *boxes = calloc(most, sizeof *boxes);
@@ -197,7 +211,7 @@ static wick_status place_together(wick_plan *plan)
     if (allocated) {
         const int count = gather_boxes(plan, boxes, box_of);
         find_peak(plan, boxes, count, change);
-        place_boxes(plan, boxes, count, placed);
+        place_boxes(plan, budget, boxes, count, placed);
     }
     free(boxes);
     free(placed);
@@ -206,7 +220,7 @@ static wick_status place_together(wick_plan *plan)
     return allocated ? WICK_OK : wick_fail_allocation();
 }
 
-wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, wick_plan *plan)
+wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, int64_t budget, wick_plan *plan)
 {
     size_t most = (size_t)graph->tensor_count + (size_t)plan->task_count + 1;
     for (int t = 0; t < plan->task_count; t++)
@@ -223,7 +237,7 @@ wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, wick_plan *pl
     if (!allocated)
         return wick_fail_allocation();
     if (reuse)
-        return place_together(plan);
+        return place_together(plan, budget);
     place_apart(plan);
     return WICK_OK;
 }

@@ -15,8 +15,8 @@ wick_status wick_plan_recompute(const wick_graph *graph, int64_t budget, wick_pl
 bool wick_node_may_overwrite(const wick_node *node, const wick_tensor *input,
                              const wick_tensor *output);
 
-/* Given the tasks, finds the blocks, and each one's place. Leaves room in the list for a block of
- * scratch for each task. */
-wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, wick_plan *plan);
+/* Given the tasks, finds the blocks, and each one's place, trying harder if that may bring the
+ * arena within `budget`. Leaves room in the list for a block of scratch for each task. */
+wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, int64_t budget, wick_plan *plan);
 
 #endif

@@ -96,14 +96,15 @@ static int64_t budget_at(int64_t plain_peak, int step)
 
 enum { LAST_STEP = 400, FAILURES_IN_A_ROW = 6 };
 
-/* Plans for that budget, and keeps the result if it is the smallest so far. */
-static wick_status attempt(const wick_graph *graph, int64_t budget, wick_plan *best, bool *found)
+/* Plans for a peak of that many bytes, and keeps the result if it is the smallest so far. */
+static wick_status attempt(const wick_graph *graph, int64_t peak, int64_t budget, wick_plan *best,
+                           bool *found)
 {
     wick_plan plan = {0};
-    wick_status status = wick_plan_recompute(graph, budget, &plan);
+    wick_status status = wick_plan_recompute(graph, peak, &plan);
     *found = status == WICK_OK && plan.task_count > 0;
     if (*found)
-        status = wick_plan_lay_out(graph, true, &plan);
+        status = wick_plan_lay_out(graph, true, budget, &plan);
     if (*found && status == WICK_OK && plan.arena_bytes < best->arena_bytes) {
         wick_plan_free(best);
         *best = plan;
@@ -124,14 +125,14 @@ static wick_status recompute_to_fit(const wick_graph *graph, int64_t budget, wic
     bool found_any = false;
     for (int step = first, failures = 0;
          step < LAST_STEP && failures < FAILURES_IN_A_ROW && plan->arena_bytes > budget; step++) {
-        WICK_TRY(attempt(graph, budget_at(plain_peak, step), plan, &found));
+        WICK_TRY(attempt(graph, budget_at(plain_peak, step), budget, plan, &found));
         failures = found ? 0 : failures + 1;
         found_any |= found;
     }
     /* Nothing fits. Find out about how little would, to tell the user. */
     for (int works = 0, fails = first; !found_any && fails - works > 1;) {
         const int middle = (works + fails) / 2;
-        WICK_TRY(attempt(graph, budget_at(plain_peak, middle), plan, &found));
+        WICK_TRY(attempt(graph, budget_at(plain_peak, middle), budget, plan, &found));
         *(found ? &works : &fails) = middle;
     }
     return WICK_OK;
@@ -144,7 +145,7 @@ static wick_status make_plan(const wick_graph *graph, unsigned stages, int64_t b
         WICK_TRY(wick_plan_add_task(plan, graph->nodes[i], false));
     if (stages & WICK_STAGE_OVERLAP)
         overlap(plan);
-    WICK_TRY(wick_plan_lay_out(graph, stages & WICK_STAGE_REUSE, plan));
+    WICK_TRY(wick_plan_lay_out(graph, stages & WICK_STAGE_REUSE, budget, plan));
     if (plan->arena_bytes > budget && (stages & WICK_STAGE_RECOMPUTE) &&
         (stages & WICK_STAGE_REUSE))
         return recompute_to_fit(graph, budget, plan);
