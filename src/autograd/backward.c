@@ -74,8 +74,10 @@ static void add_gradient(wick_graph *graph, const wick_node *add, wick_tensor *d
     wick_accumulate_gradient(graph, add->inputs[1], dy);
 }
 
-const wick_op wick_op_add = {
-    .name = "add", .gradient = add_gradient, .overwrites = WICK_SLOT(0) | WICK_SLOT(1)};
+const wick_op wick_op_add = {.name = "add",
+                             .gradient = add_gradient,
+                             .overwrites = WICK_SLOT(0) | WICK_SLOT(1),
+                             .onnx = "Add"};
 
 /* d loss / d loss is 1, or in fp16 the loss scale. */
 const wick_op wick_op_loss_scale = {.name = "loss_scale"};

@@ -25,6 +25,9 @@ typedef struct {
     bool has_effects;
     /* It leads only to new weights, so the rest of the step need not wait for it. */
     bool leads_to_update;
+    /* The ONNX operator that gives the same from the same inputs; "" if the op's reader does its
+     * work. io/onnx.c holds the forms that take more than a name. NULL refuses export. */
+    const char *onnx;
 } wick_op;
 
 #define WICK_SLOT(index) (1U << (index))

@@ -25,7 +25,8 @@ static void relu_gradient(wick_graph *graph, const wick_node *relu, wick_tensor 
     pass_back(graph, relu, &wick_op_relu_backward, relu->outputs[0], dy);
 }
 
-const wick_op wick_op_relu = {.name = "relu", .gradient = relu_gradient, .overwrites = X};
+const wick_op wick_op_relu = {
+    .name = "relu", .gradient = relu_gradient, .overwrites = X, .onnx = "Relu"};
 static const wick_layer_type relu_layer = {.name = "relu", .build = build, .op = &wick_op_relu};
 WICK_LAYER(relu_layer);
 
@@ -37,7 +38,7 @@ static void sigmoid_gradient(wick_graph *graph, const wick_node *node, wick_tens
 }
 
 static const wick_op sigmoid_op = {
-    .name = "sigmoid", .gradient = sigmoid_gradient, .overwrites = X};
+    .name = "sigmoid", .gradient = sigmoid_gradient, .overwrites = X, .onnx = "Sigmoid"};
 static const wick_layer_type sigmoid_layer = {.name = "sigmoid", .build = build, .op = &sigmoid_op};
 WICK_LAYER(sigmoid_layer);
 
@@ -48,7 +49,8 @@ static void tanh_gradient(wick_graph *graph, const wick_node *node, wick_tensor 
     pass_back(graph, node, &backward, node->outputs[0], dy);
 }
 
-static const wick_op tanh_op = {.name = "tanh", .gradient = tanh_gradient, .overwrites = X};
+static const wick_op tanh_op = {
+    .name = "tanh", .gradient = tanh_gradient, .overwrites = X, .onnx = "Tanh"};
 static const wick_layer_type tanh_layer = {.name = "tanh", .build = build, .op = &tanh_op};
 WICK_LAYER(tanh_layer);
 
@@ -59,7 +61,8 @@ static void gelu_gradient(wick_graph *graph, const wick_node *node, wick_tensor 
     pass_back(graph, node, &backward, node->inputs[0], dy);
 }
 
-static const wick_op gelu_op = {.name = "gelu", .gradient = gelu_gradient, .overwrites = X};
+static const wick_op gelu_op = {
+    .name = "gelu", .gradient = gelu_gradient, .overwrites = X, .onnx = "Gelu"};
 static const wick_layer_type gelu_layer = {.name = "gelu", .build = build, .op = &gelu_op};
 WICK_LAYER(gelu_layer);
 
@@ -70,6 +73,7 @@ static void silu_gradient(wick_graph *graph, const wick_node *node, wick_tensor 
     pass_back(graph, node, &backward, node->inputs[0], dy);
 }
 
-static const wick_op silu_op = {.name = "silu", .gradient = silu_gradient, .overwrites = X};
+static const wick_op silu_op = {
+    .name = "silu", .gradient = silu_gradient, .overwrites = X, .onnx = "Swish"};
 static const wick_layer_type silu_layer = {.name = "silu", .build = build, .op = &silu_op};
 WICK_LAYER(silu_layer);

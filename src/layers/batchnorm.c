@@ -38,12 +38,13 @@ static void batchnorm_gradient(wick_graph *graph, const wick_node *norm, wick_te
 }
 
 static const wick_op statistics_op = {.name = "batchnorm_statistics", .shape = statistics_shape};
-static const wick_op running_statistics_op = {.name = "batchnorm_running_statistics",
-                                              .shape = statistics_shape};
+static const wick_op running_statistics_op = {
+    .name = "batchnorm_running_statistics", .shape = statistics_shape, .onnx = ""};
 const wick_op wick_op_batchnorm = {.name = "batchnorm",
                                    .gradient = batchnorm_gradient,
                                    .overwrites =
-                                       WICK_SLOT(WICK_NORM_X) | WICK_SLOT(WICK_NORM_RESIDUAL)};
+                                       WICK_SLOT(WICK_NORM_X) | WICK_SLOT(WICK_NORM_RESIDUAL),
+                                   .onnx = "BatchNormalization"};
 const wick_op wick_op_batchnorm_sums = {
     .name = "batchnorm_sums", .shape = like_scale, .overwrites = WICK_SLOT(WICK_NORM_DY)};
 const wick_op wick_op_batchnorm_backward = {

@@ -88,8 +88,11 @@ static void per_channel_shape(const wick_node *node, wick_buffer *sums)
     *sums = (wick_buffer){wick_shape_vector(node->inputs[0]->buffer.shape.c), WICK_FLOAT32, NULL};
 }
 
-const wick_op wick_op_conv = {
-    .name = "conv", .shape = conv_shape, .gradient = conv_gradient, .flops = conv_flops};
+const wick_op wick_op_conv = {.name = "conv",
+                              .shape = conv_shape,
+                              .gradient = conv_gradient,
+                              .flops = conv_flops,
+                              .onnx = "Conv"};
 const wick_op wick_op_conv_data_gradient = {.name = "conv_data_gradient",
                                             .shape = wick_shape_as_given,
                                             .flops = conv_flops,

@@ -17,7 +17,7 @@ static void flatten_gradient(wick_graph *graph, const wick_node *flatten, wick_t
 }
 
 static const wick_op flatten_op = {
-    .name = "flatten", .shape = flatten_shape, .gradient = flatten_gradient};
+    .name = "flatten", .shape = flatten_shape, .gradient = flatten_gradient, .onnx = "Flatten"};
 
 static wick_tensor *build(wick_graph *graph, const wick_layer_call *layer)
 {

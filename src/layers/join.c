@@ -50,7 +50,7 @@ static void concat_gradient(wick_graph *graph, const wick_node *concat, wick_ten
 }
 
 static const wick_op concat_op = {
-    .name = "concat", .shape = concat_shape, .gradient = concat_gradient};
+    .name = "concat", .shape = concat_shape, .gradient = concat_gradient, .onnx = "Concat"};
 
 static wick_tensor *build_concat(wick_graph *graph, const wick_layer_call *layer)
 {

@@ -27,11 +27,15 @@ static void avgpool_gradient(wick_graph *graph, const wick_node *pool, wick_tens
     wick_accumulate_gradient(graph, pool->inputs[0], WICK_APPLY(graph, &backward, &attributes, dy));
 }
 
-const wick_op wick_op_maxpool = {
-    .name = "maxpool", .shape = wick_shape_as_given, .gradient = maxpool_gradient};
+const wick_op wick_op_maxpool = {.name = "maxpool",
+                                 .shape = wick_shape_as_given,
+                                 .gradient = maxpool_gradient,
+                                 .onnx = "MaxPool"};
 const wick_op wick_op_maxpool_backward = {.name = "maxpool_backward", .shape = wick_shape_as_given};
-static const wick_op avgpool_op = {
-    .name = "avgpool", .shape = wick_shape_as_given, .gradient = avgpool_gradient};
+static const wick_op avgpool_op = {.name = "avgpool",
+                                   .shape = wick_shape_as_given,
+                                   .gradient = avgpool_gradient,
+                                   .onnx = "AveragePool"};
 
 /* PyTorch's rule: rounding up may add a last, partial window, but none that starts in the padding
  * after the input. */
