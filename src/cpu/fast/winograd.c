@@ -25,6 +25,7 @@ enum { SIDE = 6, POINTS = SIDE * SIDE, STEP = 4, TAPS = 3, CELLS = TAPS * TAPS }
 
 typedef void line_map(wick_floats *v, int64_t s);
 
+/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): it loses track of vectors */
 WICK_INLINE void map_x(wick_floats *v, int64_t s)
 {
     const wick_floats near_even = v[4 * s] - FAR2 * v[2 * s];
@@ -87,6 +88,7 @@ WICK_INLINE void unmap_dfilter(wick_floats *v, int64_t s)
     v[s] = NEAR_WEIGHT * NEAR * (v[s] - v[2 * s]) + FAR_WEIGHT * FAR * (v[3 * s] - v[4 * s]);
     v[2 * s] = v[5 * s] + NEAR2 * near_even + FAR2 * far_even;
 }
+/* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 
 /* ---- Along both sides, for one vector of channels ---- */
 
