@@ -25,7 +25,6 @@ enum { SIDE = 6, POINTS = SIDE * SIDE, STEP = 4, TAPS = 3, CELLS = TAPS * TAPS }
 
 typedef void line_map(wick_floats *v, int64_t s);
 
-/* NOLINTBEGIN(clang-analyzer-core.UndefinedBinaryOperatorResult): it loses track of vectors */
 WICK_INLINE void map_x(wick_floats *v, int64_t s)
 {
     const wick_floats near_even = v[4 * s] - FAR2 * v[2 * s];
@@ -88,7 +87,6 @@ WICK_INLINE void unmap_dfilter(wick_floats *v, int64_t s)
     v[s] = NEAR_WEIGHT * NEAR * (v[s] - v[2 * s]) + FAR_WEIGHT * FAR * (v[3 * s] - v[4 * s]);
     v[2 * s] = v[5 * s] + NEAR2 * near_even + FAR2 * far_even;
 }
-/* NOLINTEND(clang-analyzer-core.UndefinedBinaryOperatorResult) */
 
 /* ---- Along both sides, for one vector of channels ---- */
 
@@ -244,8 +242,8 @@ WICK_INLINE void find_cells(const layout *plan, const images *of, int64_t tile, 
     const int64_t top = band % plan->down * STEP - of->pad.height;
     const int64_t left = tile % plan->across * STEP - of->pad.width;
     const int64_t first_line = band / plan->down * shape.h;
-    for (int64_t h = top; h < top + size; h++)
-        for (int64_t w = left; w < left + size; w++)
+    for (int64_t i = 0, h = top; i < size; i++, h++)
+        for (int64_t j = 0, w = left; j < size; j++, w++)
             *cells++ = h >= 0 && h < shape.h && w >= 0 && w < shape.w
                            ? of->data + ((first_line + h) * shape.w + w) * shape.c
                            : outside;
