@@ -179,14 +179,32 @@ static int describe_operands(trial *t, const wick_conv_operands *weights, wick_b
     return count;
 }
 
+static int64_t total_bytes(wick_buffer *const *buffers, int count)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += wick_buffer_footprint(buffers[i]);
+    return bytes;
+}
+
+static int64_t most_scratch(const wick_findings *findings)
+{
+    int64_t bytes = 0;
+    for (int i = 0; i < findings->count; i++)
+        if (wick_algorithm_untried(&findings->algorithms[i]))
+            bytes = wick_max(bytes, findings->algorithms[i].scratch_bytes);
+    return bytes;
+}
+
 static wick_status hold(trial *t, const wick_conv_operands *weights, wick_findings *findings,
                         bool *tried)
 {
     wick_buffer *own[4];
-    const int own_count = describe_operands(t, weights, own);
-    int64_t operand_bytes = 0;
-    for (int i = 0; i < own_count; i++)
-        operand_bytes += wick_buffer_footprint(own[i]);
+    int own_count = describe_operands(t, NULL, own);
+    /* Real weights may be zero or NaN, which tells nothing, so they serve only to save room. */
+    if (total_bytes(own, own_count) + most_scratch(findings) > wick_runtime_arena_room(t->runtime))
+        own_count = describe_operands(t, weights, own);
+    const int64_t operand_bytes = total_bytes(own, own_count);
     const int64_t room = wick_runtime_arena_room(t->runtime) - operand_bytes;
 
     const wick_conv_algorithm *witness =

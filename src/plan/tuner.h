@@ -42,8 +42,8 @@ const wick_conv_algorithm *wick_ladder_rung(const wick_conv_algorithm *algorithm
                                             int64_t scratch_bytes, bool by_order);
 
 /* The best algorithm for that much scratch, tuning first if need be, which overwrites the arena. If
- * none fits, the one that needs least. Tuning borrows the filter and the bias from `weights`, if
- * given, to save room. */
+ * none fits, the one that needs least. Short of room, tuning borrows the filter and the bias
+ * from `weights`, if given. */
 wick_status wick_tuner_choose(wick_runtime *runtime, const wick_conv *conv,
                               const wick_conv_operands *weights, int64_t scratch_bytes,
                               wick_conv_algorithm *chosen);
