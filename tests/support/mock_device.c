@@ -123,6 +123,8 @@ void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms)
     mock_seen = (mock_counts){0};
     mock.real = *device;
     mock.algorithms = algorithms;
+    /* Keeps made-up times out of the real device's cache entries. */
+    (void)snprintf(device->libraries, sizeof device->libraries, "mock");
     device->conv_list = list;
     device->conv_prepare = prepare;
     device->conv_run = run;
