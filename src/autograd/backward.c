@@ -43,8 +43,10 @@ void wick_backward(wick_graph *graph, wick_tensor *loss)
 {
     if (!wick_graph_ok(graph))
         return;
-    if (!loss || loss->buffer.shape.rank != 0 || graph->phase != WICK_PHASE_FORWARD) {
-        wick_graph_fail(graph, "wick_backward takes a scalar loss, once for each graph");
+    if (!wick_graph_owns(graph, loss) || loss->buffer.shape.rank != 0 ||
+        graph->phase != WICK_PHASE_FORWARD) {
+        wick_graph_fail(
+            graph, "wick_backward takes a scalar loss from its own graph, once for each graph");
         return;
     }
     graph->phase = WICK_PHASE_BACKWARD;

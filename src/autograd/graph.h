@@ -140,6 +140,12 @@ void wick_shape_as_given(const wick_node *node, wick_buffer *output);
 double wick_node_flops(const wick_node *node);
 int64_t wick_node_bytes(const wick_node *node);
 
+/* False for NULL, and for a tensor of another graph. */
+static inline bool wick_graph_owns(const wick_graph *graph, const wick_tensor *tensor)
+{
+    return tensor && tensor->id < graph->tensor_count && graph->tensors[tensor->id] == tensor;
+}
+
 static inline bool wick_tensor_in_arena(const wick_tensor *tensor)
 {
     return tensor->role == WICK_COMPUTED || tensor->role == WICK_INPUT;

@@ -29,8 +29,12 @@ wick_tensor *wick_cross_entropy(wick_graph *graph, wick_tensor *logits, wick_ten
 {
     if (!wick_graph_ok(graph))
         return NULL;
-    if (!logits || !labels || labels->buffer.type != WICK_INT32)
-        return wick_graph_fail(graph, "cross-entropy needs logits, and labels from wick_labels");
+    if (!wick_graph_owns(graph, logits) || !wick_graph_owns(graph, labels) ||
+        labels->buffer.type != WICK_INT32)
+        return wick_graph_fail(graph,
+                               "cross-entropy needs logits and wick_labels from its own graph");
+    if (graph->phase != WICK_PHASE_FORWARD)
+        return wick_graph_fail(graph, "a loss must be added before wick_backward");
     const wick_shape shape = logits->buffer.shape;
     if (shape.rank < 2 || shape.h * shape.w != 1)
         return wick_graph_fail(graph,

@@ -37,8 +37,7 @@ static bool inputs_suit(const wick_layer_call *layer)
                         type, layer->input_count);
     for (int i = 0; i < layer->input_count; i++) {
         const wick_tensor *input = layer->inputs[i];
-        if (!input || input->id >= graph->tensor_count || graph->tensors[input->id] != input ||
-            input->buffer.shape.rank < 2)
+        if (!wick_graph_owns(graph, input) || input->buffer.shape.rank < 2)
             wick_graph_fail(graph, "%s must read images or a layer's output, from its own graph",
                             type);
         else if (layer->type->needs_images && input->buffer.shape.rank != 4)

@@ -6,8 +6,7 @@
 
 static wick_status check_belongs(const wick_program *program, const wick_tensor *tensor)
 {
-    const wick_graph *graph = program->graph;
-    if (tensor && tensor->id < graph->tensor_count && graph->tensors[tensor->id] == tensor)
+    if (wick_graph_owns(program->graph, tensor))
         return WICK_OK;
     return wick_fail(WICK_BAD_INPUT, "that tensor is not part of this program's graph");
 }
@@ -63,11 +62,21 @@ wick_status wick_write_labels(wick_program *program, const wick_tensor *labels,
     return device->upload(device, buffer.data, values, wick_buffer_bytes(&buffer));
 }
 
+/* The plan decides, since a tensor may have been marked as kept too late for it. */
+static bool outlasts_the_step(const wick_plan *plan, const wick_tensor *tensor)
+{
+    for (int b = 0; b < plan->block_count; b++)
+        if (plan->blocks[b].tensor == tensor && plan->blocks[b].last == plan->task_count)
+            return tensor->kept;
+    return false;
+}
+
 wick_status wick_read(wick_program *program, const wick_tensor *tensor, float *values)
 {
     wick_runtime *runtime = program->runtime;
     WICK_TRY(check_belongs(program, tensor));
-    if (wick_tensor_in_arena(tensor) && (!tensor->kept || !tensor->buffer.data) && program->has_run)
+    if (wick_tensor_in_arena(tensor) && !outlasts_the_step(&program->plan, tensor) &&
+        program->has_run)
         return wick_fail(WICK_BAD_INPUT, "%s's memory is reused; call wick_keep before compiling",
                          tensor->name);
     if (wick_tensor_in_arena(tensor) && (runtime->arena_owner != program || !program->has_run))
@@ -80,7 +89,9 @@ wick_status wick_read(wick_program *program, const wick_tensor *tensor, float *v
         return WICK_OK;
     wick_step_state state;
     WICK_TRY(wick_runtime_read_state(runtime, &state));
+    /* A step that updates may have changed the scale after using it. */
+    const bool updates = program->graph->phase == WICK_PHASE_UPDATE;
     for (int64_t i = 0; i < wick_tensor_count(tensor); i++)
-        values[i] /= state.last_loss_scale;
+        values[i] /= updates ? state.last_loss_scale : state.loss_scale;
     return WICK_OK;
 }
