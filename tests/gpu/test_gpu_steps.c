@@ -117,12 +117,33 @@ static void the_scale_does_not_reach_gradients_or_updates(void **state)
     free(expected.values);
 }
 
+static void a_step_without_an_update_unscales_its_gradients_too(void **state)
+{
+    const network trainer = compile(WICK_FP16, PLAIN);
+    wick_runtime *runtime = trainer.program->runtime;
+    network net = network_from_text(wick_graph_create(runtime, WICK_TRAINING), layers,
+                                    trainer.images->buffer.shape);
+    wick_backward(net.graph, net.loss);
+    const wick_tensor *gradient = wick_gradient(net.graph, "classifier.weight");
+    network_compile(runtime, &net);
+    outcome read[2] = {{0}};
+    for (int i = 0; i < 2; i++) {
+        step_at_scale(&net, i ? 256 : 1024);
+        outcome_add_tensor(&read[i], &net, gradient);
+    }
+    assert_true(outcome_error(read[0], read[1]) < 0.01);
+    free(read[1].values);
+    wick_program_free(net.program);
+    finish(&trainer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(replay_and_the_second_stream_change_no_bit),
         cmocka_unit_test(an_overflow_skips_the_update_and_halves_the_scale),
         cmocka_unit_test(the_scale_does_not_reach_gradients_or_updates),
+        cmocka_unit_test(a_step_without_an_update_unscales_its_gradients_too),
     };
     return move_to_gpu() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }
