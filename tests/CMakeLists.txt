@@ -22,3 +22,11 @@ foreach(source ${test_sources})
                        ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endforeach()
 add_dependencies(test_commands wick)
+
+# This one links cuDNN itself, and needs no GPU.
+if(TARGET wick_cudnn)
+  add_executable(cudnn_plans gpu/cudnn_plans.c ../src/gpu/cudnn_graph.c ../src/gpu/cudnn_engine.c)
+  target_link_libraries(cudnn_plans PRIVATE wick_test_support wick_objects wick_cudnn)
+  add_test(NAME cudnn_plans COMMAND cudnn_plans WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(cudnn_plans PROPERTIES SKIP_RETURN_CODE 77)
+endif()

@@ -116,10 +116,9 @@ void wick_gpu_conv_free(wick_gpu *gpu)
  * multiple of 8 images where possible, which keeps their addresses aligned. */
 static wick_conv slice_at(const wick_conv *conv, int64_t first)
 {
-    const int64_t image = wick_max(wick_shape_count(wick_conv_x_shape(conv)),
-                                   wick_shape_count(wick_conv_y_shape(conv))) /
-                          conv->batch;
-    const int64_t most = wick_max(INT32_MAX / image, 1);
+    const wick_shape y = wick_conv_y_shape(conv);
+    const int64_t image = wick_max(conv->channels * conv->height * conv->width, y.c * y.h * y.w);
+    const int64_t most = wick_max(INT32_MAX / wick_max(image, 1), 1);
     const int64_t multiple = most >= 8 ? 8 : 1;
     const int64_t count =
         conv->batch <= most ? 1 : wick_divide_up(conv->batch, most - most % multiple);
