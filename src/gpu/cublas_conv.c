@@ -9,7 +9,7 @@
 
 #define LEAN "lean"
 #define AMPLE_SCRATCH ((uint64_t)32 << 20)
-enum { LIKELY = 4 };
+enum { LIKELY = 6 };
 
 #define CUBLAS(call) WICK_TRY(wick_cublas_check(call, #call))
 

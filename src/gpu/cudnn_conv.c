@@ -13,8 +13,17 @@
  * it takes seconds on a large layer. Our direct kernel stands in for it. */
 #define UNSPLIT_ENGINE "e0"
 
-/* The heuristic's first eight come within a few percent of an exhaustive search. */
 enum { LIKELY = 8, LIKELY_APART = 2 };
+
+/* The heuristic's first eight come within a few percent of an exhaustive search. More are worth
+ * timing where that is quick, unless the convolution is too small for the choice to matter. */
+static int likely_count(const wick_conv *conv)
+{
+    const double values = (double)(wick_shape_count(wick_conv_x_shape(conv)) +
+                                   wick_shape_count(wick_conv_y_shape(conv)));
+    const double rough_ms = fmax(wick_conv_flops(conv) / 6e11, values / 1.5e9);
+    return rough_ms < 1e-3 ? LIKELY : (int)fmax(LIKELY, fmin(12 / rough_ms, 3 * LIKELY));
+}
 
 static wick_cudnn_target target_of(const wick_gpu *gpu)
 {
@@ -111,7 +120,7 @@ static wick_status list(wick_gpu *gpu, const wick_conv *conv, wick_gpu_offers *o
     const int before = offers->count;
     /* A ReLU with no bias has only engines that compile at run time. */
     if (conv->bias || !conv->relu)
-        WICK_TRY(list_engines(gpu, conv, conv, LIKELY, offers));
+        WICK_TRY(list_engines(gpu, conv, conv, likely_count(conv), offers));
     if (!conv->bias && !conv->relu)
         return WICK_OK;
     const wick_conv plain = without_epilogue(*conv);
