@@ -80,6 +80,8 @@ wick_status cli_open_runtime(const cli_arguments *arguments, uint64_t seed, wick
 /* Loads the model that the first operand names, and checks it. --size, --classes and any flag that
  * is named as a recipe's key are applied first, the command's own included. */
 wick_status cli_open_model(const cli_arguments *arguments, wick_model **model);
+/* The same for a model that is loaded already. */
+wick_status cli_override_model(const cli_arguments *arguments, wick_model *model);
 /* How to read a data set for that model. */
 wick_status cli_data_options(const cli_arguments *arguments, const wick_model *model,
                              wick_data_options *options);

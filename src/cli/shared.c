@@ -112,7 +112,7 @@ wick_status cli_open_runtime(const cli_arguments *arguments, uint64_t seed, wick
     return WICK_OK;
 }
 
-static wick_status override_model(const cli_arguments *arguments, wick_model *model)
+wick_status cli_override_model(const cli_arguments *arguments, wick_model *model)
 {
     const char *size = cli_value(arguments, "size");
     if (size && (!wick_parse_pair(size, &model->height, &model->width) ||
@@ -137,7 +137,7 @@ static wick_status override_model(const cli_arguments *arguments, wick_model *mo
 wick_status cli_open_model(const cli_arguments *arguments, wick_model **model)
 {
     WICK_TRY(wick_model_load(arguments->operands[0], model));
-    const wick_status status = override_model(arguments, *model);
+    const wick_status status = cli_override_model(arguments, *model);
     if (status != WICK_OK) {
         wick_model_free(*model);
         *model = NULL;

@@ -1,10 +1,13 @@
 /* wick train */
 #include "cli/cli.h"
 #include "cli/progress.h"
+#include "cli/run_flags.h"
 #include "data/loading.h"
 #include "train/clock.h"
 
 #include <inttypes.h>
+#include <libgen.h>
+#include <string.h>
 
 static volatile sig_atomic_t interrupted;
 
@@ -13,6 +16,10 @@ typedef struct {
     double last_line;
     wick_model *model;
     wick_safetensors weights;
+    wick_safetensors notes; /* a resumed run's metadata, which its flags point into */
+    char *operand;
+    wick_path folder;
+    cli_run_flags flags;
     wick_loading data;
     wick_runtime *runtime;
     wick_trainer trainer;
@@ -81,20 +88,90 @@ static void describe(const wick_trainer *trainer)
                model->name, trainer->steps, trainer->train.batch,
                wick_text_bytes(trainer->runtime->allocated_bytes).text,
                trainer->train.step.order ? "resident" : "streamed", trainer->folder.path.text);
+    if (trainer->at.scored == trainer->steps)
+        cli_notice("the run is complete; more --epochs would extend it");
+    else if (trainer->training.resume)
+        cli_notice("resuming after step %" PRId64, trainer->first_step);
 }
 
-/* Weights go on with the standardisation that they were trained with, if their file gives it. */
-static wick_standardization standardization_for(const job *work)
+static void conclude(const wick_trainer *trainer)
 {
-    wick_standardization result = work->data.standardization;
-    wick_weights_info info = {0};
-    if (work->weights.path && wick_weights_info_read(&work->weights, &info) == WICK_OK)
-        result = info.standardization;
-    else if (work->weights.path)
-        cli_notice("%s gives no standardisation, so the training set's applies",
-                   work->weights.path);
-    wick_weights_info_free(&info);
-    return result;
+    const wick_position *at = &trainer->at;
+    if (at->scored < trainer->steps)
+        cli_notice("stopped after step %" PRId64 "; continue with: wick train --resume %s",
+                   at->state.batches, trainer->folder.path.text);
+    else
+        cli_notice("the best epoch was %" PRId64 ", at %.2f%%; the weights are in %s",
+                   at->best.epoch, 100 * at->best.val.accuracy, trainer->folder.path.text);
+}
+
+/* One number for all channels, or one for each. */
+static wick_status read_channels(const cli_arguments *arguments, const char *flag, int64_t channels,
+                                 float bound, float *values)
+{
+    const char *text = cli_value(arguments, flag);
+    wick_text list = wick_text_format("%s", text ? text : "");
+    char *rest = list.text;
+    for (int c = 0; text && c < wick_min(channels, WICK_MAX_IMAGE_CHANNELS); c++) {
+        const char *word = strchr(text, ',') ? strsep(&rest, ",") : text;
+        double value = 0;
+        if (!word || !wick_parse_real(word, &value) || value <= bound || value > 1e6 ||
+            (word != text && c + 1 == channels && rest))
+            return wick_fail(WICK_BAD_INPUT,
+                             "--%s takes one number, or one for each of the %" PRId64
+                             " channels, on the scale of pixels from 0 to 1; not \"%s\"",
+                             flag, channels, text);
+        values[c] = (float)value;
+    }
+    return WICK_OK;
+}
+
+/* Weights go on with the standardisation that they were trained with. */
+static wick_status standardize(const cli_arguments *arguments, const job *work,
+                               wick_training *training)
+{
+    wick_standardization *result = &training->standardization;
+    const int64_t channels = work->model->channels;
+    const char *source = NULL;
+    *result = work->data.standardization;
+    if (training->weights)
+        WICK_TRY(wick_weights_standardization(training->weights, channels, result, &source));
+    if (training->weights && !training->resume &&
+        !(cli_value(arguments, "mean") && cli_value(arguments, "std")))
+        cli_notice("standardising with %s mean and deviation; --mean and --std override them",
+                   source ? source : "the training set's");
+    WICK_TRY(read_channels(arguments, "mean", channels, -1e6F, result->mean));
+    return read_channels(arguments, "std", channels, 1e-6F, result->deviation);
+}
+
+static wick_status open_new_run(const cli_arguments *arguments, job *work, wick_training *training)
+{
+    if (arguments->operand_count == 0)
+        return wick_fail(WICK_BAD_INPUT,
+                         "train needs MODEL, as in \"wick train small-cnn\", or --resume RUN");
+    WICK_TRY(cli_open_model(arguments, &work->model));
+    WICK_TRY(wick_run_folder_check(training->out, training->overwrite));
+    if (!cli_value(arguments, "weights"))
+        return WICK_OK;
+    training->weights = &work->weights;
+    return wick_safetensors_open(wick_run_weights(cli_value(arguments, "weights")).text,
+                                 &work->weights);
+}
+
+static wick_status open_old_run(cli_arguments *arguments, job *work, wick_training *training)
+{
+    wick_position position;
+    wick_weights_info info;
+    work->folder = wick_run_checkpoint(cli_value(arguments, "resume"));
+    WICK_TRY(wick_safetensors_open(work->folder.text, &work->weights));
+    WICK_TRY(wick_checkpoint_position(&work->weights, &position));
+    WICK_TRY(cli_run_flags_inherit(&work->weights, arguments, &work->operand));
+    WICK_TRY(wick_weights_info_read(&work->weights, &info));
+    work->model = wick_weights_info_take_model(&info);
+    training->weights = &work->weights;
+    training->out = dirname(work->folder.text);
+    WICK_TRY(wick_run_folder_check(training->out, true));
+    return cli_override_model(arguments, work->model);
 }
 
 static wick_status open_data_and_device(const cli_arguments *arguments, job *work)
@@ -110,45 +187,50 @@ static wick_status open_data_and_device(const cli_arguments *arguments, job *wor
     return opened;
 }
 
-static wick_status train(const cli_arguments *arguments, job *work)
+static wick_status train(cli_arguments *arguments, job *work)
 {
     wick_training training = {.set = &work->data.set,
                               .out = cli_value(arguments, "out"),
+                              .resume = cli_value(arguments, "resume") != NULL,
+                              .overwrite = cli_switch(arguments, "overwrite"),
                               .save_every = 1,
+                              .notes = work->flags.notes,
+                              .command = work->flags.command,
                               .on_progress = show_progress,
                               .on_epoch = print_epoch,
                               .context = work,
                               .stop = &interrupted};
+    WICK_TRY(training.resume ? open_old_run(arguments, work, &training)
+                             : open_new_run(arguments, work, &training));
     WICK_TRY(cli_integer(arguments, "save-every", 1, INT32_MAX, &training.save_every));
-    WICK_TRY(cli_open_model(arguments, &work->model));
-    WICK_TRY(wick_run_folder_check(training.out, cli_switch(arguments, "overwrite")));
-    if (cli_value(arguments, "weights")) {
-        training.weights = &work->weights;
-        WICK_TRY(wick_safetensors_open(wick_run_weights(cli_value(arguments, "weights")).text,
-                                       &work->weights));
-    }
+    WICK_TRY(cli_integer(arguments, "stop-after", 1, INT64_MAX, &training.stop_after));
     WICK_TRY(open_data_and_device(arguments, work));
     training.model = work->model;
-    training.standardization = standardization_for(work);
+    WICK_TRY(standardize(arguments, work, &training));
+    cli_run_flags_list(arguments, work->data.set.path, &work->flags);
     WICK_TRY(wick_trainer_open(work->runtime, &training, &work->trainer));
+    /* While the old checkpoint is mapped, replacing it frees no disk space. */
+    work->notes.metadata = work->weights.metadata;
+    work->weights.metadata = NULL;
+    wick_safetensors_close(&work->weights);
     catch_interruptions();
     describe(&work->trainer);
     work->last_line = wick_seconds();
     WICK_TRY(wick_trainer_run(&work->trainer));
-    cli_notice("the best epoch was %" PRId64 ", at %.2f%%; the weights are in %s",
-               work->trainer.best.epoch, 100 * work->trainer.best.val.accuracy,
-               work->trainer.folder.path.text);
+    conclude(&work->trainer);
     return WICK_OK;
 }
 
 static wick_status run(const cli_arguments *arguments)
 {
     job work = {.json = cli_switch(arguments, "json")};
-    const wick_status status = train(arguments, &work);
+    cli_arguments completed = *arguments;
+    const wick_status status = train(&completed, &work);
     wick_trainer_close(&work.trainer);
     wick_runtime_close(work.runtime);
     wick_dataset_free(&work.data.set);
     wick_safetensors_close(&work.weights);
+    wick_safetensors_close(&work.notes);
     wick_model_free(work.model);
     return status;
 }
@@ -158,19 +240,24 @@ static const cli_flag flags[] = {
     {"out", "DIR", "The run's folder; by default a new one under runs/"},
     {"overwrite", NULL, "Replace the run that --out holds"},
     {"weights", "FILE", "Start from these weights: a safetensors file, or a run's folder"},
-    {"save-every", "N", "Save the weights every N epochs, and at the end; by default 1"},
+    {"mean", "M,...", "What to subtract from each channel; by default the weights' or the set's"},
+    {"std", "S,...", "What to divide each channel by; likewise"},
+    {"resume", "RUN", "Continue a stopped run with its own flags, in place of MODEL"},
+    {"stop-after", "STEPS", "Save and stop at that step, leaving the schedule as it is"},
+    {"save-every", "N", "Save every N epochs, and at the end; by default 1"},
     {0},
 };
 
 static const cli_command train_command = {
     .name = "train",
     .operands = "MODEL",
-    .least_operands = 1,
     .most_operands = 1,
     .summary = "Train a model, by its recipe unless flags say otherwise",
     .examples = "wick train small-cnn\n"
                 "wick train small-cnn --data /usr/share/datasets/fashion-mnist --out runs/full\n"
                 "wick train mine.wick --epochs 20 --lr 0.01 --augment flip,shift=2\n"
+                "wick train resnet18 --data photos --weights model.safetensors --freeze conv1,bn1\n"
+                "wick train --resume runs/resnet18-1 --epochs 50\n"
                 "wick train vgg16 --memory-limit 12GiB --batch 256 --accumulate 2",
     .flags = flags,
     .groups =

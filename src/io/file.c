@@ -10,6 +10,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+wick_path wick_path_beside(const char *path, const char *name)
+{
+    const char *slash = strrchr(path, '/');
+    wick_path beside;
+    snprintf(beside.text, sizeof beside.text, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path,
+             name);
+    return beside;
+}
+
 /* Grows the buffer as it goes, since a pipe does not know its length. */
 static wick_status read_stream(FILE *stream, const char *path, size_t limit, char **contents,
                                size_t *size)

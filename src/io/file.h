@@ -8,6 +8,13 @@
 #include <stddef.h>
 #include <stdio.h>
 
+typedef struct {
+    char text[PATH_MAX];
+} wick_path;
+
+/* The file of that name in the same folder. */
+wick_path wick_path_beside(const char *path, const char *name);
+
 /* Reads a file or a pipe, and adds a zero byte that `size` does not count. The caller frees
  * `contents`. One that is unreadable, or longer than `limit` bytes, is WICK_BAD_INPUT. */
 wick_status wick_file_read(const char *path, size_t limit, char **contents, size_t *size);

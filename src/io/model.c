@@ -3,6 +3,7 @@
 #include "io/file.h"
 #include "io/model_syntax.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -180,11 +181,66 @@ static void check_logits(const wick_model *model, wick_graph *graph, const wick_
                         model->classes, name, shape.c);
 }
 
+/* Takes the next pattern off a list, or returns false. */
+static bool next_pattern(const char **list, wick_text *pattern)
+{
+    *list += strspn(*list, ", ");
+    const int length = (int)strcspn(*list, ", ");
+    *pattern = wick_text_format("%.*s", length, *list);
+    *list += length;
+    return length > 0;
+}
+
+/* Whether the list names the layer, or a block that it is in. */
+static bool is_listed(const char *list, const char *layer)
+{
+    for (wick_text pattern; next_pattern(&list, &pattern);)
+        if (fnmatch(pattern.text, layer, FNM_CASEFOLD) == 0 ||
+            fnmatch(wick_text_format("%s.*", pattern.text).text, layer, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
+static wick_status check_frozen(const wick_model *model, wick_graph *graph)
+{
+    const char **names =
+        wick_graph_allocate(graph, NULL, (size_t)model->layer_count * sizeof(char *));
+    const char *list = model->recipe.freeze;
+    for (wick_text pattern; names && next_pattern(&list, &pattern);) {
+        bool found = false;
+        for (int i = 1; i < model->layer_count; i++) {
+            names[i - 1] = model->layers[i].name;
+            found |= is_listed(pattern.text, names[i - 1]);
+        }
+        if (!found)
+            wick_graph_fail(graph, "%s has no layer \"%s\" to freeze%s", model->name, pattern.text,
+                            wick_text_suggest(pattern.text, names, model->layer_count - 1).text);
+    }
+    return wick_graph_status(graph);
+}
+
+/* A frozen batch norm also keeps its running statistics, but dropout goes on. */
+static wick_tensor *add_layer(const wick_model *model, const wick_model_layer *layer,
+                              wick_graph *graph, wick_tensor *const *inputs)
+{
+    const bool frozen = is_listed(model->recipe.freeze, layer->name);
+    const wick_mode mode = graph->mode;
+    const int first = graph->tensor_count;
+    if (frozen && strncmp(layer->description, "batchnorm", strlen("batchnorm")) == 0)
+        graph->mode = WICK_INFERENCE;
+    wick_tensor *output =
+        wick_join(graph, layer->name, describe(model, layer).text, inputs, layer->input_count);
+    graph->mode = mode;
+    for (int i = first; frozen && i < graph->tensor_count; i++)
+        graph->tensors[i]->needs_gradient = false;
+    return output;
+}
+
 wick_status wick_model_build(const wick_model *model, wick_graph *graph, wick_tensor *input,
                              wick_tensor **logits)
 {
     *logits = NULL;
-    WICK_TRY(wick_graph_status(graph));
+    WICK_TRY(check_frozen(model, graph));
     graph->init = model->recipe.init;
     wick_tensor **outputs =
         wick_graph_allocate(graph, NULL, (size_t)model->layer_count * sizeof(wick_tensor *));
@@ -196,8 +252,7 @@ wick_status wick_model_build(const wick_model *model, wick_graph *graph, wick_te
         wick_tensor *inputs[WICK_MAX_LINE / 2]; /* each takes a letter and a comma at least */
         for (int k = 0; k < layer->input_count; k++)
             inputs[k] = outputs[layer->inputs[k]];
-        outputs[i] =
-            wick_join(graph, layer->name, describe(model, layer).text, inputs, layer->input_count);
+        outputs[i] = add_layer(model, layer, graph, inputs);
         if (outputs[i] && i + 1 == model->layer_count)
             check_logits(model, graph, outputs[i]);
         if (wick_graph_status(graph) != WICK_OK) {

@@ -44,8 +44,8 @@ wick_status wick_model_parse(const char *source, const char *text, wick_model **
 void wick_model_free(wick_model *model);
 
 /* Appends the layers, reading `input`, and gives the logits. They take the graph's mode and the
- * recipe's `init`. Shapes, layer types and options are checked here. A failure also marks the
- * graph, and a graph that has failed already gives its own error. */
+ * recipe's `init` and `freeze`. Shapes, layer types and options are checked here. A failure also
+ * marks the graph, and a graph that has failed already gives its own error. */
 wick_status wick_model_build(const wick_model *model, wick_graph *graph, wick_tensor *input,
                              wick_tensor **logits);
 

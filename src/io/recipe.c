@@ -3,6 +3,7 @@
 #include "tensor/text.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -23,6 +24,7 @@ typedef enum {
     AUGMENT,
     SEED,
     INIT,
+    FREEZE,
 } key_index;
 
 const wick_recipe_key wick_recipe_keys[WICK_RECIPE_KEY_COUNT] = {
@@ -42,6 +44,7 @@ const wick_recipe_key wick_recipe_keys[WICK_RECIPE_KEY_COUNT] = {
     [AUGMENT] = {"augment", "LIST", "none, or any of flip,shift=N,cutout=N"},
     [SEED] = {"seed", "N", "for initial weights, order, augmentation and dropout"},
     [INIT] = {"init", "he|pytorch", "how weights start"},
+    [FREEZE] = {"freeze", "LAYER,...", "layers or blocks to hold as they are; * matches anything"},
 };
 
 #define MOST_STEPS 1000000000
@@ -180,6 +183,11 @@ static wick_status set_key(wick_recipe *recipe, key_index key, const char *text)
     case NESTEROV:
         if (!wick_parse_bool(text, &recipe->nesterov))
             return wick_fail(WICK_BAD_INPUT, "%s must be true or false, not \"%s\"", name, text);
+        return WICK_OK;
+    case FREEZE:
+        if (strlen(text) >= sizeof recipe->freeze)
+            return wick_fail(WICK_BAD_INPUT, "freeze's list is too long; name blocks, or use *");
+        snprintf(recipe->freeze, sizeof recipe->freeze, "%s", text);
         return WICK_OK;
     case AUGMENT:
         return set_augment(text, &recipe->augment);

@@ -22,6 +22,7 @@ typedef struct {
     double warmup; /* a fraction of the run */
     bool nesterov;
     wick_augment augment;
+    char freeze[1024]; /* patterns for layers' names, with commas between */
 } wick_recipe;
 
 typedef struct {
@@ -30,7 +31,7 @@ typedef struct {
     const char *help;
 } wick_recipe_key;
 
-enum { WICK_RECIPE_KEY_COUNT = 16 };
+enum { WICK_RECIPE_KEY_COUNT = 17 };
 extern const wick_recipe_key wick_recipe_keys[WICK_RECIPE_KEY_COUNT];
 
 wick_recipe wick_recipe_default(void);

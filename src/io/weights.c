@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* PyTorch's batch norm counts its batches. Wick writes the count, but has no use for it. */
+/* PyTorch's batch norm counts its batches. Wick carries the count on, but has no use for it. */
 #define STATISTIC ".running_var"
 #define COUNTER ".num_batches_tracked"
 
@@ -20,6 +20,32 @@ static wick_text counter_name(const wick_tensor *tensor)
     if (tensor->role != WICK_BUFFER || !dot || strcmp(dot, STATISTIC) != 0)
         return (wick_text){""};
     return wick_text_format("%.*s" COUNTER, (int)(dot - tensor->name), tensor->name);
+}
+
+/* The weights from the last matrix or filter on, if the file has them for other classes. */
+typedef struct {
+    const wick_tensor *first; /* NULL if it is to be loaded like the rest */
+    int64_t classes;          /* the file's */
+} other_head;
+
+static bool is_replaced(other_head head, const wick_tensor *tensor,
+                        const wick_stored_tensor *stored)
+{
+    wick_stored_tensor like = wick_stored_like(tensor->name, stored->type, tensor->buffer.shape);
+    like.sizes[0] = head.classes;
+    return head.first && tensor->id >= head.first->id && wick_stored_same_shape(stored, &like);
+}
+
+static other_head find_other_head(const wick_graph *graph, const wick_safetensors *file)
+{
+    const wick_tensor *last = NULL;
+    for (int i = 0; i < graph->tensor_count; i++)
+        if (graph->tensors[i]->role == WICK_WEIGHT && graph->tensors[i]->buffer.shape.rank > 1)
+            last = graph->tensors[i];
+    const wick_stored_tensor *stored = last ? wick_safetensors_find(file, last->name) : NULL;
+    if (!stored || stored->sizes[0] == last->buffer.shape.n)
+        return (other_head){0};
+    return (other_head){last, stored->sizes[0]};
 }
 
 static wick_status check_tensor(const char *path, const wick_stored_tensor *stored,
@@ -57,8 +83,8 @@ static wick_status report_names(const char *path, const char *stray, const char 
                      wick_text_suggest(stray, missing, missing_count).text);
 }
 
-static wick_status match(const wick_graph *graph, const wick_safetensors *file, bool *claimed,
-                         const char **missing)
+static wick_status match(const wick_graph *graph, const wick_safetensors *file, other_head head,
+                         bool *claimed, const char **missing)
 {
     int missing_count = 0;
     for (int i = 0; i < graph->tensor_count; i++) {
@@ -70,30 +96,38 @@ static wick_status match(const wick_graph *graph, const wick_safetensors *file, 
         if (counter)
             claimed[counter - file->tensors] = true;
         if (stored) {
-            WICK_TRY(check_tensor(file->path, stored, tensor));
+            if (!is_replaced(head, tensor, stored))
+                WICK_TRY(check_tensor(file->path, stored, tensor));
             claimed[stored - file->tensors] = true;
         } else {
             missing[missing_count++] = tensor->name;
         }
     }
+    const bool has_extras = wick_safetensors_metadata(file, WICK_CHECKPOINT_KEY) != NULL;
     const char *stray = NULL;
     for (int i = 0; i < file->count && !stray; i++)
-        stray = claimed[i] ? NULL : file->tensors[i].name;
+        if (!claimed[i] && !(has_extras && strchr(file->tensors[i].name, '#')))
+            stray = file->tensors[i].name;
     return report_names(file->path, stray, missing, missing_count);
 }
 
-wick_status wick_weights_check(const wick_graph *graph, const wick_safetensors *file)
+static wick_status check(const wick_graph *graph, const wick_safetensors *file, other_head head)
 {
     bool *claimed = calloc((size_t)file->count + 1, sizeof *claimed);
     const char **missing = calloc((size_t)graph->tensor_count + 1, sizeof *missing);
     const wick_status status =
-        claimed && missing ? match(graph, file, claimed, missing) : wick_fail_allocation();
+        claimed && missing ? match(graph, file, head, claimed, missing) : wick_fail_allocation();
     free(claimed);
     free(missing);
     return status;
 }
 
-static wick_status load_tensor(wick_runtime *runtime, const wick_stored_tensor *stored)
+wick_status wick_weights_check(const wick_graph *graph, const wick_safetensors *file)
+{
+    return check(graph, file, (other_head){0});
+}
+
+wick_status wick_weights_load_tensor(wick_runtime *runtime, const wick_stored_tensor *stored)
 {
     const int64_t count = wick_stored_count(stored);
     float *values = malloc((size_t)count * sizeof *values);
@@ -105,13 +139,55 @@ static wick_status load_tensor(wick_runtime *runtime, const wick_stored_tensor *
     return status;
 }
 
+static wick_status load(wick_runtime *runtime, const wick_graph *graph,
+                        const wick_safetensors *file, other_head head)
+{
+    WICK_TRY(check(graph, file, head));
+    for (int i = 0; runtime && i < graph->tensor_count; i++) {
+        const wick_tensor *tensor = graph->tensors[i];
+        const wick_stored_tensor *stored =
+            is_saved(tensor) ? wick_safetensors_find(file, tensor->name) : NULL;
+        if (stored && !is_replaced(head, tensor, stored))
+            WICK_TRY(wick_weights_load_tensor(runtime, stored));
+    }
+    return WICK_OK;
+}
+
 wick_status wick_weights_load(wick_runtime *runtime, const wick_graph *graph,
                               const wick_safetensors *file)
 {
-    WICK_TRY(wick_weights_check(graph, file));
-    for (int i = 0; i < graph->tensor_count; i++)
-        if (is_saved(graph->tensors[i]))
-            WICK_TRY(load_tensor(runtime, wick_safetensors_find(file, graph->tensors[i]->name)));
+    return load(runtime, graph, file, (other_head){0});
+}
+
+wick_status wick_weights_adopt(wick_runtime *runtime, const wick_graph *graph,
+                               const wick_safetensors *file, wick_text *notice)
+{
+    const other_head head = find_other_head(graph, file);
+    *notice = (wick_text){""};
+    WICK_TRY(load(runtime, graph, file, head));
+    if (!head.first)
+        return WICK_OK;
+    *notice = wick_text_format(
+        "the head is replaced by a new one: %s is %s in the file, and %s here", head.first->name,
+        wick_stored_shape(wick_safetensors_find(file, head.first->name)).text,
+        wick_text_shape(head.first->buffer.shape).text);
+    if (!head.first->needs_gradient)
+        return wick_fail(WICK_BAD_INPUT, "%s; so leave it out of --freeze", notice->text);
+    return WICK_OK;
+}
+
+wick_status wick_weights_counted(const wick_graph *graph, const wick_safetensors *file,
+                                 int64_t **counted)
+{
+    *counted = calloc((size_t)graph->tensor_count, sizeof **counted);
+    if (!*counted)
+        return wick_fail_allocation();
+    for (int i = 0; i < graph->tensor_count; i++) {
+        const wick_text name = counter_name(graph->tensors[i]);
+        const wick_stored_tensor *stored = wick_safetensors_find(file, name.text);
+        if (stored && !wick_stored_is_real(stored) && wick_stored_count(stored) == 1)
+            (*counted)[i] = wick_min(wick_stored_integer(stored, 0), INT64_MAX / 2);
+    }
     return WICK_OK;
 }
 
@@ -124,7 +200,8 @@ wick_status wick_weights_source(void *runtime, const wick_stored_tensor *tensor,
     wick_stored_tensor filled = *tensor;
     filled.data = values;
     wick_status status = wick_weight_read(runtime, tensor->name, values, count);
-    if (status == WICK_OK && !wick_stored_is_finite(&filled))
+    /* A sum of fp16 gradients may overflow in a healthy run. */
+    if (status == WICK_OK && !strchr(tensor->name, '#') && !wick_stored_is_finite(&filled))
         status = wick_fail(WICK_NOT_FINITE, "%s is no longer finite, so %s was not written",
                            tensor->name, output->path);
     if (status == WICK_OK)
@@ -133,31 +210,50 @@ wick_status wick_weights_source(void *runtime, const wick_stored_tensor *tensor,
     return status;
 }
 
-static wick_status list_tensors(const wick_graph *graph, const int64_t *batches,
+/* Whether the batch norm that this running variance belongs to is being trained. */
+static bool is_moving(const wick_graph *graph, const wick_tensor *variance)
+{
+    const int length = (int)(strlen(variance->name) - strlen(STATISTIC));
+    const wick_text scale = wick_text_format("%.*s.weight", length, variance->name);
+    return wick_graph_find(graph, scale.text)->needs_gradient;
+}
+
+static wick_status list_tensors(const wick_weights *weights, int64_t *counts,
                                 wick_safetensors *file)
 {
+    const wick_graph *graph = weights->graph;
+    WICK_TRY(wick_weights_info_write(weights->info, file));
     for (int i = 0; i < graph->tensor_count; i++) {
         const wick_tensor *tensor = graph->tensors[i];
         const wick_text counter = counter_name(tensor);
         if (is_saved(tensor))
             WICK_TRY(wick_safetensors_add(
                 file, wick_stored_like(tensor->name, WICK_STORED_F32, tensor->buffer.shape)));
-        if (*counter.text)
-            WICK_TRY(wick_safetensors_add(
-                file, (wick_stored_tensor){counter.text, WICK_STORED_I64, .data = batches}));
+        if (!*counter.text)
+            continue;
+        counts[i] = (weights->counted ? weights->counted[i] : 0) +
+                    (is_moving(graph, tensor) ? weights->batches : 0);
+        WICK_TRY(wick_safetensors_add(
+            file, (wick_stored_tensor){counter.text, WICK_STORED_I64, .data = &counts[i]}));
     }
     return WICK_OK;
 }
 
-wick_status wick_weights_save(wick_runtime *runtime, const wick_graph *graph,
-                              const wick_weights_info *info, int64_t batches, const char *path)
+wick_status wick_weights_save_with(const wick_weights *weights, wick_safetensors *file,
+                                   const char *path)
+{
+    int64_t *counts = calloc((size_t)weights->graph->tensor_count, sizeof *counts);
+    wick_status status = counts ? list_tensors(weights, counts, file) : wick_fail_allocation();
+    if (status == WICK_OK)
+        status = wick_safetensors_save(file, path, wick_weights_source, weights->runtime);
+    free(counts);
+    return status;
+}
+
+wick_status wick_weights_save(const wick_weights *weights, const char *path)
 {
     wick_safetensors file = {0};
-    wick_status status = wick_weights_info_write(info, &file);
-    if (status == WICK_OK)
-        status = list_tensors(graph, &batches, &file);
-    if (status == WICK_OK)
-        status = wick_safetensors_save(&file, path, wick_weights_source, runtime);
+    const wick_status status = wick_weights_save_with(weights, &file, path);
     wick_safetensors_close(&file);
     return status;
 }

@@ -154,11 +154,56 @@ wick_status wick_weights_info_read(const wick_safetensors *file, wick_weights_in
     return status;
 }
 
-void wick_weights_info_free(wick_weights_info *info)
+/* Whether there is a config.json beside the file that has a mean and std for each channel. */
+static bool read_config(const char *weights, int64_t channels, wick_standardization *result)
 {
+    char *text = NULL;
+    size_t size = 0;
+    if (wick_file_read(wick_path_beside(weights, "config.json").text, WICK_MAX_HEADER_BYTES, &text,
+                       &size) != WICK_OK)
+        return false;
+    cJSON *json = cJSON_Parse(text);
+    const cJSON *inner = cJSON_GetObjectItemCaseSensitive(json, "pretrained_cfg");
+    const cJSON *config = inner ? inner : json;
+    const bool found = read_floats(config, "mean", -INFINITY, result->mean) == channels &&
+                       read_floats(config, "std", 0, result->deviation) == channels;
+    cJSON_Delete(json);
+    free(text);
+    return found;
+}
+
+wick_status wick_weights_standardization(const wick_safetensors *file, int64_t channels,
+                                         wick_standardization *result, const char **source)
+{
+    wick_weights_info info = {0};
+    *source = NULL;
+    if (wick_safetensors_metadata(file, "wick_version")) {
+        WICK_TRY(wick_weights_info_read(file, &info));
+        *source = "the weights' own";
+    } else if (read_config(file->path, channels, &info.standardization)) {
+        *source = "config.json's";
+    } else if (channels == 3) {
+        info.standardization =
+            (wick_standardization){{0.485F, 0.456F, 0.406F}, {0.229F, 0.224F, 0.225F}};
+        *source = "ImageNet's";
+    }
+    if (*source)
+        *result = info.standardization;
+    wick_weights_info_free(&info);
+    return WICK_OK;
+}
+
+wick_model *wick_weights_info_take_model(wick_weights_info *info)
+{
+    wick_model *model = info->model;
     for (int64_t i = 0; info->class_names && i < info->model->classes; i++)
         free(info->class_names[i]);
     free(info->class_names);
-    wick_model_free(info->model);
     *info = (wick_weights_info){0};
+    return model;
+}
+
+void wick_weights_info_free(wick_weights_info *info)
+{
+    wick_model_free(wick_weights_info_take_model(info));
 }

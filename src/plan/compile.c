@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Fallbacks that add less than this share to the convolutions' time are not worth another plan. */
 #define SLIGHT_LOSS 0.02
@@ -44,6 +45,14 @@ static double wasted_ms(const wick_plan *plan, const wick_loans *loans)
            wick_plan_cost(plan, true) * (loans->conv_ms - loans->lost_ms) / conv_cost;
 }
 
+static bool same_algorithms(const wick_plan *a, const wick_plan *b)
+{
+    bool same = a->task_count == b->task_count;
+    for (int t = 0; same && t < a->task_count; t++)
+        same = strcmp(a->tasks[t].algorithm.name, b->tasks[t].algorithm.name) == 0;
+    return same;
+}
+
 /* Plans again with these stages and this budget, and keeps that plan if it wastes no more. */
 static wick_status try_instead(wick_program *program, wick_loans *loans, unsigned stages,
                                int64_t budget)
@@ -54,7 +63,11 @@ static wick_status try_instead(wick_program *program, wick_loans *loans, unsigne
     const wick_status status = other.arena_bytes <= budget
                                    ? wick_pool_lend(program->runtime, &other, &other_loans)
                                    : WICK_NO_MEMORY;
-    if (status == WICK_OK && wasted_ms(&other, &other_loans) <= wasted_ms(&program->plan, loans)) {
+    /* Waste is timed, and timings may not change what a deterministic step computes. */
+    if (status == WICK_OK &&
+        (program->runtime->options.deterministic
+             ? same_algorithms(&other, &program->plan)
+             : wasted_ms(&other, &other_loans) <= wasted_ms(&program->plan, loans))) {
         wick_plan_free(&program->plan);
         program->plan = other;
         *loans = other_loans;

@@ -1,20 +1,25 @@
 #include "train/run_folder.h"
 
 #include <cJSON.h>
+#include <dirent.h>
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define CHECKPOINT "checkpoint.safetensors"
 #define WEIGHTS "weights.safetensors"
 #define BEST "best.safetensors"
 #define METRICS "metrics.csv"
 #define RECORD "run.json"
 #define DEFAULT_PARENT "runs"
+#define COLUMNS "epoch,steps,train_loss,train_accuracy,val_loss,val_accuracy,lr,seconds\n"
 
-static const char *const run_files[] = {WEIGHTS, BEST, METRICS, RECORD};
+static const char *const run_files[] = {CHECKPOINT, WEIGHTS, BEST, METRICS, RECORD, "report.html"};
 
 enum { LONGEST_FOLDER = PATH_MAX - 256, RECORD_VERSION = 1, LONGEST_RECORD = 1 << 20 };
 
@@ -41,7 +46,8 @@ wick_status wick_run_folder_check(const char *path, bool overwrite)
     for (int i = 0; path && !overwrite && i < WICK_LENGTH(run_files); i++)
         if (access(file_in(path, run_files[i]).text, F_OK) == 0)
             return wick_fail(WICK_BAD_INPUT,
-                             "%s already holds a run; choose another --out, or add --overwrite",
+                             "%s already holds a run; choose another --out, add --overwrite, or "
+                             "continue it with --resume",
                              path);
     path = path ? path : DEFAULT_PARENT;
     if (strlen(path) > LONGEST_FOLDER)
@@ -70,6 +76,30 @@ static wick_status make_folders(wick_path *path)
     return WICK_OK;
 }
 
+/* The lock ends with the process, however that ends. Whoever has it knows that any half-written
+ * file is a killed run's. */
+static wick_status lock(wick_run_folder *folder)
+{
+    DIR *entries = folder->lock = opendir(folder->path.text);
+    if (!entries)
+        return cannot_write(WICK_BAD_INPUT, folder->path.text);
+    if (flock(dirfd(entries), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        return wick_fail(WICK_BAD_INPUT, "another run is still using %s", folder->path.text);
+    for (const struct dirent *entry; (entry = readdir(entries));)
+        for (int i = 0; i < WICK_LENGTH(run_files); i++)
+            if (fnmatch(wick_text_format("%s.*.partial", run_files[i]).text, entry->d_name, 0) == 0)
+                unlinkat(dirfd(entries), entry->d_name, 0);
+    return WICK_OK;
+}
+
+void wick_run_folder_close(wick_run_folder *folder)
+{
+    if (folder->lock)
+        closedir(folder->lock);
+    free(folder->epochs);
+    *folder = (wick_run_folder){0};
+}
+
 wick_status wick_run_folder_create(const char *path, const char *name, const char *data,
                                    wick_run_folder *folder)
 {
@@ -84,7 +114,7 @@ wick_status wick_run_folder_create(const char *path, const char *name, const cha
         if (errno != EEXIST)
             return cannot_write(WICK_BAD_INPUT, folder->path.text);
     }
-    return WICK_OK;
+    return lock(folder);
 }
 
 static wick_status write_record(const wick_run_folder *folder)
@@ -102,44 +132,87 @@ static wick_status write_record(const wick_run_folder *folder)
     return status;
 }
 
-/* Removes an older run's files, so that a folder never mixes two runs. */
-static wick_status claim(wick_run_folder *folder, const char *just_written)
+wick_status wick_run_folder_claim(wick_run_folder *folder, bool about_to_save)
 {
     if (folder->claimed)
         return WICK_OK;
-    for (int i = 0; i < WICK_LENGTH(run_files); i++) {
+    for (int i = about_to_save ? 1 : 0; i < WICK_LENGTH(run_files); i++) {
         const wick_path path = file_in(folder->path.text, run_files[i]);
-        if (strcmp(run_files[i], just_written) != 0 && unlink(path.text) != 0 && errno != ENOENT)
+        if (unlink(path.text) != 0 && errno != ENOENT)
             return cannot_write(WICK_FAILED, path.text);
     }
     folder->claimed = true;
     return write_record(folder);
 }
 
-wick_status wick_run_folder_record(wick_run_folder *folder, const wick_epoch *epoch)
+static wick_status remember(wick_run_folder *folder, const wick_epoch *epoch)
 {
-    WICK_TRY(claim(folder, ""));
-    const wick_path path = file_in(folder->path.text, METRICS);
-    FILE *file = fopen(path.text, "a");
-    if (!file)
-        return cannot_write(WICK_FAILED, path.text);
-    if (epoch->epoch == 1)
-        fputs("epoch,steps,train_loss,train_accuracy,val_loss,val_accuracy,lr,seconds\n", file);
-    fprintf(file, "%" PRId64 ",%" PRId64 ",%.9g,%.9g,%.9g,%.9g,%.6g,%.3f\n", epoch->epoch,
-            epoch->steps, epoch->train.loss, epoch->train.accuracy, epoch->val.loss,
-            epoch->val.accuracy, epoch->learning_rate, epoch->seconds);
-    const bool failed = ferror(file);
-    if (fclose(file) != 0 || failed)
-        return cannot_write(WICK_FAILED, path.text);
+    wick_epoch *epochs = realloc(folder->epochs, (size_t)(folder->epoch_count + 1) * sizeof *epoch);
+    if (!epochs)
+        return wick_fail_allocation();
+    folder->epochs = epochs;
+    epochs[folder->epoch_count++] = *epoch;
     return WICK_OK;
 }
 
-wick_status wick_run_folder_save(wick_run_folder *folder, const wick_program *program,
-                                 const wick_weights_info *info, int64_t steps, bool best)
+wick_status wick_run_folder_record(wick_run_folder *folder, const wick_epoch *epoch)
+{
+    const wick_path path = file_in(folder->path.text, METRICS);
+    FILE *file = fopen(path.text, folder->epoch_count ? "ae" : "we");
+    if (!file)
+        return cannot_write(WICK_FAILED, path.text);
+    fprintf(file, "%s%" PRId64 ",%" PRId64 ",%.9g,%.9g,%.9g,%.9g,%.6g,%.3f\n",
+            folder->epoch_count ? "" : COLUMNS, epoch->epoch, epoch->steps, epoch->train.loss,
+            epoch->train.accuracy, epoch->val.loss, epoch->val.accuracy, epoch->learning_rate,
+            epoch->seconds);
+    const bool failed = ferror(file);
+    if (fclose(file) != 0 || failed)
+        return cannot_write(WICK_FAILED, path.text);
+    return remember(folder, epoch);
+}
+
+/* False for a row that was cut short. */
+static bool parse_row(char *line, wick_epoch *epoch)
+{
+    double cells[8];
+    for (int i = 0; i < WICK_LENGTH(cells); i++, line++) {
+        cells[i] = strtod(line, &line);
+        if (!(fabs(cells[i]) < (i < 2 ? 1e18 : HUGE_VAL)) || !*line || !strchr(",\r\n", *line))
+            return false;
+    }
+    *epoch = (wick_epoch){(int64_t)cells[0],       (int64_t)cells[1], {0, cells[2], cells[3]},
+                          {0, cells[4], cells[5]}, cells[6],          cells[7]};
+    return true;
+}
+
+wick_status wick_run_folder_resume(wick_run_folder *folder, int64_t last_epoch)
+{
+    folder->claimed = true;
+    WICK_TRY(write_record(folder));
+    const wick_path path = file_in(folder->path.text, METRICS);
+    FILE *file = fopen(path.text, "r+e");
+    if (!file)
+        return errno == ENOENT ? WICK_OK : cannot_write(WICK_BAD_INPUT, path.text);
+    char line[512];
+    wick_epoch epoch;
+    wick_status status = WICK_OK;
+    long kept = fgets(line, sizeof line, file) ? ftell(file) : 0;
+    while (status == WICK_OK && fgets(line, sizeof line, file) && parse_row(line, &epoch) &&
+           epoch.epoch <= last_epoch) {
+        status = remember(folder, &epoch);
+        kept = ftell(file);
+    }
+    if (status == WICK_OK && ftruncate(fileno(file), kept) != 0)
+        status = cannot_write(WICK_FAILED, path.text);
+    fclose(file);
+    return status;
+}
+
+wick_status wick_run_folder_save(const wick_run_folder *folder, const wick_weights *weights,
+                                 bool best)
 {
     const wick_path last = file_in(folder->path.text, WEIGHTS);
-    WICK_TRY(wick_weights_save(program->runtime, program->graph, info, steps, last.text));
-    WICK_TRY(claim(folder, WEIGHTS));
+    WICK_TRY(wick_weights_save(weights, last.text));
     if (!best)
         return WICK_OK;
     /* A save replaces its file and never changes it, so the best can be a second name for it. */
@@ -149,7 +222,16 @@ wick_status wick_run_folder_save(wick_run_folder *folder, const wick_program *pr
     if (link(last.text, temporary.text) == 0 && rename(temporary.text, path.text) == 0)
         return WICK_OK;
     unlink(temporary.text);
-    return wick_weights_save(program->runtime, program->graph, info, steps, path.text);
+    return wick_weights_save(weights, path.text);
+}
+
+wick_path wick_run_checkpoint(const char *run)
+{
+    wick_path path;
+    snprintf(path.text, sizeof path.text, "%s", run);
+    return is_folder(run)           ? file_in(run, CHECKPOINT)
+           : access(run, F_OK) == 0 ? wick_path_beside(run, CHECKPOINT)
+                                    : path;
 }
 
 wick_path wick_run_weights(const char *run)
@@ -161,10 +243,7 @@ wick_path wick_run_weights(const char *run)
 
 bool wick_run_data(const char *weights, wick_path *data)
 {
-    const char *slash = strrchr(weights, '/');
-    wick_path path;
-    snprintf(path.text, sizeof path.text, "%.*s" RECORD, slash ? (int)(slash + 1 - weights) : 0,
-             weights);
+    const wick_path path = wick_path_beside(weights, RECORD);
     char *text = NULL;
     size_t size = 0;
     if (wick_file_read(path.text, LONGEST_RECORD, &text, &size) != WICK_OK)

@@ -1,15 +1,9 @@
-/* A run's folder: weights.safetensors, best.safetensors, metrics.csv, and run.json, which names
- * the data set so that the weights need not carry a path. */
+/* A run's folder: checkpoint.safetensors, weights.safetensors, best.safetensors, metrics.csv, and
+ * run.json, which names the data set so that the weights need not carry a path. */
 #ifndef WICK_TRAIN_RUN_FOLDER_H
 #define WICK_TRAIN_RUN_FOLDER_H
 
 #include "train/evaluate.h"
-
-#include <limits.h>
-
-typedef struct {
-    char text[PATH_MAX];
-} wick_path;
 
 typedef struct {
     int64_t epoch; /* from 1 */
@@ -21,22 +15,35 @@ typedef struct {
 
 typedef struct {
     wick_path path;
-    const char *data; /* the data set's path */
-    bool claimed;     /* an older run's files are gone */
+    const char *data;   /* the data set's path */
+    bool claimed;       /* an older run's files are gone */
+    void *lock;         /* the open folder */
+    wick_epoch *epochs; /* the rows of metrics.csv, those from before a resume too */
+    int64_t epoch_count;
 } wick_run_folder;
 
 /* Refuses a path that cannot be written, or that holds a run unless `overwrite`. Changes nothing.
  * Without a path, it is "runs" that must be writable. */
 wick_status wick_run_folder_check(const char *path, bool overwrite);
 /* Without a path, makes a new one: runs/NAME-1, runs/NAME-2 and so on. An older run's files stay
- * until there is something to put in their place. */
+ * until there is something to put in their place. No other run gets the folder until it is closed,
+ * which it must be even after a failure. */
 wick_status wick_run_folder_create(const char *path, const char *name, const char *data,
                                    wick_run_folder *folder);
+/* Takes up the run in the folder, and forgets any epochs after that one. */
+wick_status wick_run_folder_resume(wick_run_folder *folder, int64_t last_epoch);
+/* Accepts a zeroed one. */
+void wick_run_folder_close(wick_run_folder *folder);
 
+/* Comes before any writing. Removes an older run's files, so that a folder never mixes two runs,
+ * except for a checkpoint that is about to be replaced. */
+wick_status wick_run_folder_claim(wick_run_folder *folder, bool about_to_save);
 wick_status wick_run_folder_record(wick_run_folder *folder, const wick_epoch *epoch);
-wick_status wick_run_folder_save(wick_run_folder *folder, const wick_program *program,
-                                 const wick_weights_info *info, int64_t steps, bool best);
+wick_status wick_run_folder_save(const wick_run_folder *folder, const wick_weights *weights,
+                                 bool best);
 
+/* The checkpoint of a RUN: that in the folder, or beside the file. */
+wick_path wick_run_checkpoint(const char *run);
 /* The weights file of a RUN: the folder's last weights, or the file itself. */
 wick_path wick_run_weights(const char *run);
 /* The data set that a weights file was trained on. False if it is no longer in its run's folder. */

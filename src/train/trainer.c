@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The host reads the step's state about this often, and otherwise never waits for the device. */
 #define POLL_SECONDS 0.1
@@ -67,14 +68,86 @@ static wick_status plan_run(wick_trainer *trainer, const wick_split *split, wick
     return WICK_OK;
 }
 
+static int64_t hash_labels(const wick_split *split)
+{
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < split->shape.n; i++)
+        hash = wick_random_bits(hash, (uint64_t)split->labels[i] + 1);
+    return (int64_t)(hash >> 1);
+}
+
+/* Starts at the beginning, or where the checkpoint is. */
+static wick_status find_position(wick_trainer *trainer, wick_step_spec *spec)
+{
+    const wick_training *training = &trainer->training;
+    const wick_split *split = &training->set->splits[WICK_TRAIN];
+    wick_position *at = &trainer->at;
+    const int64_t data = at->data = hash_labels(split);
+    if (training->resume) {
+        WICK_TRY(wick_checkpoint_position(training->weights, at));
+        if (at->data != data)
+            return wick_fail(WICK_BAD_INPUT,
+                             "the training set is not the one that this run began with; give that "
+                             "as --data, or start a new run with --weights %s",
+                             training->out);
+        training->model->recipe.batch = at->batch;
+        training->model->recipe.accumulate = at->accumulate;
+    } else {
+        WICK_TRY(wick_runtime_read_state(trainer->runtime, &at->state));
+    }
+    WICK_TRY(plan_run(trainer, split, spec));
+    at->batch = spec->batch;
+    at->accumulate = spec->optimizer.accumulate;
+    const int64_t step = trainer->first_step = at->state.batches;
+    const bool stops = training->stop_after && training->stop_after <= step;
+    if (stops || trainer->steps < step)
+        return wick_fail(WICK_BAD_INPUT, "the run is at step %" PRId64 " already; %s", step,
+                         stops ? "--stop-after must be later" : "it cannot be made shorter");
+    return WICK_OK;
+}
+
 /* Tuning takes seconds, so a file that does not match is refused before it. */
 static wick_status check_weights(const wick_trainer *trainer, const wick_step_spec *spec)
 {
     wick_step step;
     WICK_TRY(wick_step_build(trainer->runtime, spec, &step));
-    const wick_status status = wick_weights_check(step.graph, trainer->training.weights);
+    wick_text notice;
+    const wick_status status =
+        wick_weights_adopt(NULL, step.graph, trainer->training.weights, &notice);
     wick_step_free(&step);
     return status;
+}
+
+static wick_status load_weights(wick_trainer *trainer)
+{
+    const wick_safetensors *file = trainer->training.weights;
+    const wick_graph *graph = trainer->train.step.graph;
+    WICK_TRY(wick_weights_counted(graph, file, &trainer->counted));
+    if (trainer->training.resume) {
+        WICK_TRY(wick_weights_load(trainer->runtime, graph, file));
+        return wick_checkpoint_restore(trainer->runtime, graph, file, &trainer->at);
+    }
+    wick_text notice;
+    WICK_TRY(wick_weights_adopt(trainer->runtime, graph, file, &notice));
+    if (*notice.text)
+        wick_runtime_notice(trainer->runtime, "%s", notice.text);
+    return WICK_OK;
+}
+
+static wick_status open_folder(wick_trainer *trainer)
+{
+    const wick_training *training = &trainer->training;
+    /* The CPU has no idle core to write with, and its memory is the plan's. */
+    trainer->saver.in_background = strcmp(trainer->runtime->device->name, "cpu") != 0;
+    WICK_TRY(wick_run_folder_create(training->out, training->model->name, training->set->path,
+                                    &trainer->folder));
+    if (!training->resume)
+        return wick_run_folder_check(trainer->folder.path.text, training->overwrite);
+    /* An epoch that --steps cut short is scored again once the run is longer. */
+    const int64_t scored = trainer->at.scored;
+    return wick_run_folder_resume(&trainer->folder, scored == trainer->steps
+                                                        ? trainer->epochs
+                                                        : scored / trainer->train.passes);
 }
 
 wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *training,
@@ -90,21 +163,22 @@ wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *traini
                          set->classes, training->model->classes);
     WICK_TRY(name_classes(&trainer->info));
     wick_step_spec spec;
-    WICK_TRY(plan_run(trainer, &set->splits[WICK_TRAIN], &spec));
+    WICK_TRY(find_position(trainer, &spec));
     if (training->weights)
         WICK_TRY(check_weights(trainer, &spec));
     WICK_TRY(wick_feed_open(runtime, spec, &set->splits[WICK_TRAIN], &trainer->train));
     if (training->weights)
-        WICK_TRY(wick_weights_load(runtime, trainer->train.step.graph, training->weights));
+        WICK_TRY(load_weights(trainer));
     WICK_TRY(wick_evaluation_open(runtime, &trainer->info, &set->splits[wick_dataset_held_out(set)],
                                   spec.batch, &trainer->val));
-    WICK_TRY(wick_runtime_read_state(runtime, &trainer->state));
-    return wick_run_folder_create(training->out, training->model->name, set->path,
-                                  &trainer->folder);
+    return open_folder(trainer);
 }
 
 void wick_trainer_close(wick_trainer *trainer)
 {
+    wick_saver_close(&trainer->saver);
+    wick_run_folder_close(&trainer->folder);
+    free(trainer->counted);
     wick_feed_close(&trainer->val);
     wick_feed_close(&trainer->train);
     free((void *)trainer->info.class_names);
@@ -113,32 +187,57 @@ void wick_trainer_close(wick_trainer *trainer)
 
 /* ---- Running ---- */
 
-static bool must_stop(const wick_trainer *trainer)
+static int64_t steps_until_stop(const wick_trainer *trainer)
 {
-    return trainer->training.stop && *trainer->training.stop;
+    const wick_training *training = &trainer->training;
+    if (training->stop && *training->stop)
+        return 0;
+    return training->stop_after ? training->stop_after - trainer->at.state.batches : INT64_MAX;
+}
+
+static wick_status finish_saving(wick_trainer *trainer)
+{
+    WICK_TRY(wick_saver_finish(&trainer->saver));
+    if (trainer->unannounced.epoch && trainer->training.on_epoch)
+        trainer->training.on_epoch(trainer->training.context, &trainer->unannounced);
+    trainer->unannounced.epoch = 0;
+    return WICK_OK;
+}
+
+static wick_status begin_saving(wick_trainer *trainer)
+{
+    const wick_checkpoint checkpoint = {
+        {trainer->runtime, trainer->train.step.graph, &trainer->info,
+         trainer->at.state.batches - trainer->first_step, trainer->counted},
+        trainer->at,
+        trainer->training.notes};
+    WICK_TRY(finish_saving(trainer));
+    WICK_TRY(wick_run_folder_claim(&trainer->folder, true));
+    return wick_saver_begin(&trainer->saver, &trainer->folder, &checkpoint);
 }
 
 /* Queues the next few steps, waits for them, and reports on them. */
-static wick_status run_stretch(wick_trainer *trainer, wick_progress *progress)
+static wick_status run_stretch(wick_trainer *trainer, int64_t allowed, wick_progress *progress)
 {
     const double began = wick_seconds();
-    const wick_metrics before = trainer->state.metrics;
-    const int64_t most = wick_min(trainer->steps_per_poll, progress->steps - progress->step);
+    const wick_metrics before = trainer->at.state.metrics;
+    const int64_t most =
+        wick_min(wick_min(trainer->steps_per_poll, allowed), progress->steps - progress->step);
     for (int64_t i = 0; i < most; i++)
         WICK_TRY(wick_feed_run(&trainer->train, progress->step++));
-    WICK_TRY(wick_runtime_read_state(trainer->runtime, &trainer->state));
-    WICK_TRY(wick_step_state_check(&trainer->state));
+    WICK_TRY(wick_runtime_read_state(trainer->runtime, &trainer->at.state));
+    WICK_TRY(wick_step_state_check(&trainer->at.state));
 
     const double now = wick_seconds();
     const double steps_per_s = (double)most / fmax(now - began, 1e-9);
     trainer->steps_per_poll = 1 + (int64_t)fmin(steps_per_s * POLL_SECONDS, 1e4);
-    const int64_t samples = trainer->state.metrics.count - before.count;
+    const int64_t samples = trainer->at.state.metrics.count - before.count;
     if (samples > 0)
-        progress->loss = (trainer->state.metrics.loss - before.loss) / (double)samples;
+        progress->loss = (trainer->at.state.metrics.loss - before.loss) / (double)samples;
     progress->images_per_s = steps_per_s * (double)trainer->train.batch;
-    const int64_t done = trainer->state.batches;
-    progress->seconds_left =
-        (now - trainer->began) * (double)(trainer->steps - done) / (double)done;
+    const int64_t done = trainer->at.state.batches;
+    progress->seconds_left = (now - trainer->began) * (double)(trainer->steps - done) /
+                             (double)(done - trainer->first_step);
     if (trainer->training.on_progress)
         trainer->training.on_progress(trainer->training.context, progress);
     return WICK_OK;
@@ -146,18 +245,23 @@ static wick_status run_stretch(wick_trainer *trainer, wick_progress *progress)
 
 static wick_status train_epoch(wick_trainer *trainer, wick_epoch *epoch)
 {
-    wick_step_state *state = &trainer->state;
+    wick_step_state *state = &trainer->at.state;
+    const int64_t first = (epoch->epoch - 1) * trainer->train.passes;
     wick_progress progress = {.epoch = epoch->epoch,
                               .epochs = trainer->epochs,
-                              .steps =
-                                  wick_min(trainer->train.passes, trainer->steps - state->batches)};
-    state->metrics = (wick_metrics){0};
+                              .step = state->batches - first,
+                              .steps = wick_min(trainer->train.passes, trainer->steps - first)};
+    if (progress.step == 0)
+        state->metrics = (wick_metrics){0};
     WICK_TRY(wick_runtime_write_state(trainer->runtime, state));
     WICK_TRY(wick_feed_shuffle(&trainer->train, epoch->epoch));
     while (progress.step < progress.steps) {
-        if (must_stop(trainer))
+        if (!trainer->saver.busy)
+            WICK_TRY(finish_saving(trainer));
+        const int64_t allowed = steps_until_stop(trainer);
+        if (allowed == 0)
             return WICK_INTERRUPTED;
-        WICK_TRY(run_stretch(trainer, &progress));
+        WICK_TRY(run_stretch(trainer, allowed, &progress));
     }
     epoch->steps = state->batches;
     epoch->train = wick_metrics_score(state->metrics);
@@ -166,25 +270,22 @@ static wick_status train_epoch(wick_trainer *trainer, wick_epoch *epoch)
     return WICK_OK;
 }
 
-static wick_status save(wick_trainer *trainer, bool best)
-{
-    return wick_run_folder_save(&trainer->folder, trainer->train.step.program, &trainer->info,
-                                trainer->state.batches, best);
-}
-
 static wick_status keep_epoch(wick_trainer *trainer, const wick_epoch *epoch)
 {
-    const wick_score *record = &trainer->best.val;
-    if (epoch->epoch % wick_max(trainer->training.save_every, 1) == 0 ||
-        epoch->epoch == trainer->epochs) {
-        const bool best =
-            !trainer->best.epoch || epoch->val.accuracy > record->accuracy ||
-            (epoch->val.accuracy == record->accuracy && epoch->val.loss < record->loss);
-        WICK_TRY(save(trainer, best));
-        if (best)
-            trainer->best = *epoch;
-    }
-    return wick_run_folder_record(&trainer->folder, epoch);
+    const wick_score *record = &trainer->at.best.val;
+    const bool saves = epoch->epoch % wick_max(trainer->training.save_every, 1) == 0 ||
+                       epoch->epoch == trainer->epochs;
+    WICK_TRY(finish_saving(trainer));
+    WICK_TRY(wick_run_folder_claim(&trainer->folder, saves));
+    WICK_TRY(wick_run_folder_record(&trainer->folder, epoch));
+    trainer->at.scored = epoch->steps;
+    if (saves && (!trainer->at.best.epoch || epoch->val.accuracy > record->accuracy ||
+                  (epoch->val.accuracy == record->accuracy && epoch->val.loss < record->loss)))
+        trainer->at.best = *epoch;
+    if (saves)
+        WICK_TRY(begin_saving(trainer));
+    trainer->unannounced = *epoch;
+    return WICK_OK;
 }
 
 static wick_status run_epoch(wick_trainer *trainer, int64_t number)
@@ -199,22 +300,30 @@ static wick_status run_epoch(wick_trainer *trainer, int64_t number)
     if (status == WICK_NOT_FINITE)
         return wick_fail(status, "after step %" PRId64 ", %s; try a lower --lr", epoch.steps,
                          wick_last_error());
-    if (status == WICK_OK && trainer->training.on_epoch)
-        trainer->training.on_epoch(trainer->training.context, &epoch);
     return status;
 }
 
 wick_status wick_trainer_run(wick_trainer *trainer)
 {
+    const wick_position *at = &trainer->at;
     trainer->began = wick_seconds();
-    wick_status status = WICK_OK;
-    for (int64_t number = 1; number <= trainer->epochs && status == WICK_OK; number++)
-        status = run_epoch(trainer, number);
+    wick_status status = trainer->training.resume ? begin_saving(trainer) : WICK_OK;
+    while (status == WICK_OK && at->scored < trainer->steps) {
+        /* The last step's epoch, unless that has been scored. */
+        const int64_t step = at->state.batches - (at->state.batches > at->scored ? 1 : 0);
+        status = run_epoch(trainer, 1 + step / trainer->train.passes);
+    }
+    const int64_t step = at->state.batches;
+    if (status == WICK_INTERRUPTED && step == 0)
+        return wick_fail(status, "interrupted before the first step");
+    if (status == WICK_INTERRUPTED)
+        WICK_TRY(begin_saving(trainer));
+    WICK_TRY(finish_saving(trainer));
     if (status != WICK_INTERRUPTED)
         return status;
-    if (trainer->state.batches == 0)
-        return wick_fail(status, "interrupted before the first step");
-    WICK_TRY(save(trainer, false));
-    return wick_fail(status, "interrupted after step %" PRId64 "; the weights are saved in %s",
-                     trainer->state.batches, trainer->folder.path.text);
+    if (!trainer->training.stop || !*trainer->training.stop)
+        return WICK_OK;
+    return wick_fail(status,
+                     "interrupted after step %" PRId64 "; continue with: wick train --resume %s",
+                     step, trainer->folder.path.text);
 }

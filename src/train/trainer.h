@@ -2,7 +2,7 @@
 #ifndef WICK_TRAIN_TRAINER_H
 #define WICK_TRAIN_TRAINER_H
 
-#include "train/run_folder.h"
+#include "train/saver.h"
 
 typedef struct {
     int64_t epoch, epochs;
@@ -17,14 +17,20 @@ typedef struct {
     const wick_dataset *set;
     wick_standardization standardization;
     const wick_safetensors *weights; /* to start from, or NULL */
-    const char *out;                 /* NULL for a new folder */
-    int64_t save_every;              /* epochs; the last is always saved */
+    bool resume;     /* `weights` is the checkpoint in `out`, and the run goes on from it */
+    const char *out; /* NULL for a new folder */
+    bool overwrite;
+    int64_t save_every;     /* epochs; the last is always saved */
+    int64_t stop_after;     /* the step at which to save and return, or 0 */
+    const wick_note *notes; /* for the checkpoint's metadata; may be NULL */
+    const char *command;    /* that repeats the run; may be NULL */
 
-    /* Each may be NULL. Progress comes about ten times a second. */
+    /* Each may be NULL. Progress comes about ten times a second. An epoch comes once its files are
+     * on disk, when the next may be under way. */
     void (*on_progress)(void *context, const wick_progress *progress);
     void (*on_epoch)(void *context, const wick_epoch *epoch);
     void *context;
-    const volatile sig_atomic_t *stop; /* once set, the weights are saved and the run ends */
+    const volatile sig_atomic_t *stop; /* once set, the run is saved and ends */
 } wick_training;
 
 typedef struct {
@@ -36,14 +42,18 @@ typedef struct {
     wick_run_folder folder;
     int64_t epochs, steps; /* of the whole run; each pass of an accumulated update is a step */
 
-    wick_step_state state; /* as last read */
-    wick_epoch best;       /* of those that were saved */
+    wick_position at;   /* with the state as last read */
+    int64_t first_step; /* of this sitting */
+    int64_t *counted;   /* each batch norm's batches before that */
+    wick_saver saver;
+    wick_epoch unannounced; /* one that is being saved, or zeros */
     double began;
     int64_t steps_per_poll;
 } wick_trainer;
 
 /* Does all that can fail for want of memory or for bad input, so that a run that starts can end.
- * The runtime must not have trained before. Close the trainer even after a failure. */
+ * The runtime must not have trained before. Close the trainer even after a failure. `weights` is
+ * not needed after this. */
 wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *training,
                               wick_trainer *trainer);
 wick_status wick_trainer_run(wick_trainer *trainer);

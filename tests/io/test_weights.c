@@ -49,7 +49,8 @@ static void destroy(network net)
 static wick_safetensors saved(const char *text)
 {
     const network net = create(text, 1);
-    assert_ok(wick_weights_save(net.runtime, net.graph, &net.info, 42, "weights"));
+    assert_ok(
+        wick_weights_save(&(wick_weights){net.runtime, net.graph, &net.info, 42, NULL}, "weights"));
     destroy(net);
     wick_safetensors file;
     assert_ok(wick_safetensors_open("weights", &file));
@@ -125,8 +126,9 @@ static void values_that_are_not_finite_go_neither_way(void **state)
     wick_safetensors_close(&file);
 
     assert_ok(wick_weight_write(net.runtime, "head.bias", bias, 2));
-    assert_fails(wick_weights_save(net.runtime, net.graph, &net.info, 0, "weights"),
-                 WICK_NOT_FINITE, "head.bias");
+    assert_fails(
+        wick_weights_save(&(wick_weights){net.runtime, net.graph, &net.info, 0, NULL}, "weights"),
+        WICK_NOT_FINITE, "head.bias");
     assert_ok(wick_safetensors_open("weights", &file));
     assert_ok(wick_weights_load(net.runtime, net.graph, &file));
     wick_safetensors_close(&file);

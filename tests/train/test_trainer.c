@@ -204,10 +204,11 @@ static void the_best_weights_outlast_worse_ones(void **state)
             options_under_test());
     assert_ok(train(&job));
     const wick_split *test = &job.data.set.splits[WICK_TEST];
-    assert_true(job.trainer.best.epoch < 8);
+    assert_true(job.trainer.at.best.epoch < 8);
     for (int i = 0; i < 8; i++)
-        assert_true(job.epochs[i].val.accuracy <= job.trainer.best.val.accuracy);
-    assert_same_score(score_file("runs/tiny-1/best.safetensors", test, 16), job.trainer.best.val);
+        assert_true(job.epochs[i].val.accuracy <= job.trainer.at.best.val.accuracy);
+    assert_same_score(score_file("runs/tiny-1/best.safetensors", test, 16),
+                      job.trainer.at.best.val);
     assert_same_score(score_file("runs/tiny-1/weights.safetensors", test, 16), job.epochs[7].val);
     finish(&job);
 }

@@ -1,0 +1,32 @@
+/* Saves a run's checkpoint, weights and best weights. A GPU trains on meanwhile: it waits only for
+ * its state to be copied to the host, where a thread converts, writes and syncs it. */
+#ifndef WICK_TRAIN_SAVER_H
+#define WICK_TRAIN_SAVER_H
+
+#include "train/checkpoint.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+typedef struct {
+    bool in_background;
+
+    const wick_run_folder *folder;
+    wick_checkpoint checkpoint;
+    wick_runtime copy; /* only variables, which are on the host */
+    pthread_t thread;
+    bool started;
+    atomic_bool busy;
+    wick_status status;
+    char error[2048];
+} wick_saver;
+
+/* Every save must be of the same graph, and be finished before the next begins. */
+wick_status wick_saver_begin(wick_saver *saver, const wick_run_folder *folder,
+                             const wick_checkpoint *checkpoint);
+/* Waits for the save that is under way, if any, and gives its result. */
+wick_status wick_saver_finish(wick_saver *saver);
+/* Accepts a zeroed one. */
+void wick_saver_close(wick_saver *saver);
+
+#endif
