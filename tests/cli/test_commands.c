@@ -215,7 +215,7 @@ static void a_signal_saves_and_exits_130(void **state)
     for (int i = 0; i < 3000 && access("run/metrics.csv", F_OK) != 0; i++)
         usleep(10000);
     kill(child, SIGINT);
-    expect_end(child, line, 130, "the weights are saved in run");
+    expect_end(child, line, 130, "wick train --resume run");
     expect("eval run" ON_CPU, 0, "20 images");
 }
 

@@ -14,14 +14,23 @@ static wick_recipe recipe_of(const char *const (*settings)[2], int count)
 static void every_key_lands_in_its_field(void **state)
 {
     static const char *const settings[WICK_RECIPE_KEY_COUNT][2] = {
-        {"epochs", "3"},        {"steps", "40"},
-        {"batch", "max"},       {"accumulate", "2"},
-        {"Optimizer", "AdamW"}, {"lr", "0.5"},
-        {"momentum", "0.25"},   {"nesterov", NULL},
-        {"weight_decay", "2"},  {"schedule", "step"},
-        {"warmup", "0.29"},     {"clip", "4"},
-        {"seed", "7"},          {"label-smoothing", "0.125"},
-        {"init", "pytorch"},    {"augment", "flip,shift=4,cutout=8"}};
+        {"epochs", "3"},
+        {"steps", "40"},
+        {"batch", "max"},
+        {"accumulate", "2"},
+        {"Optimizer", "AdamW"},
+        {"lr", "0.5"},
+        {"momentum", "0.25"},
+        {"nesterov", NULL},
+        {"weight_decay", "2"},
+        {"schedule", "step"},
+        {"warmup", "0.29"},
+        {"clip", "4"},
+        {"seed", "7"},
+        {"label-smoothing", "0.125"},
+        {"init", "pytorch"},
+        {"freeze", "stem,layer*"},
+        {"augment", "flip,shift=4,cutout=8"}};
     const wick_recipe recipe = recipe_of(settings, WICK_LENGTH(settings));
     assert_true(recipe.epochs == 3 && recipe.steps == 40 && recipe.batch == WICK_BATCH_MAX);
     assert_true(recipe.seed == 7 && recipe.label_smoothing == 0.125);
