@@ -32,6 +32,7 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
+pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libjpeg stb)
 
 # Objects, not an archive: layers and kernels register themselves, so no file may be left out.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
@@ -39,7 +40,7 @@ list(FILTER library_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(cli|gpu)/
 add_library(wick_objects OBJECT ${library_sources})
 target_compile_options(wick_objects PRIVATE ${warnings})
 target_link_libraries(wick_objects PUBLIC wick_source OpenMP::OpenMP_C PkgConfig::OPENBLAS
-                      PkgConfig::CJSON ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
+                      PkgConfig::CJSON PkgConfig::IMAGES ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
 
 add_library(wick_library SHARED)
 set_target_properties(wick_library PROPERTIES OUTPUT_NAME wick VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -23,6 +23,8 @@ need_build_packages() {
     need libopenblas-dev pkg-config --exists openblas
     need zlib1g-dev pkg-config --exists zlib
     need libcjson-dev pkg-config --exists libcjson
+    need libjpeg-dev pkg-config --exists libjpeg
+    need libstb-dev pkg-config --exists stb
     need libcmocka-dev pkg-config --exists cmocka
     # CUDA's compiler cannot work without one for C++.
     if command -v nvcc >/dev/null || [[ -x /usr/local/cuda/bin/nvcc ]]; then

@@ -2,6 +2,12 @@
 #include "tensor/batch.h"
 #include "cpu/cpu.h"
 
+static wick_batch_sample pick(const wick_batch_options *options, const wick_call *call, int64_t n)
+{
+    return wick_batch_pick(options, call->state, call->in[WICK_BATCH_IMAGES].data,
+                           call->in[WICK_BATCH_LABELS].data, call->in[WICK_BATCH_ORDER].data, n);
+}
+
 static wick_status batch(wick_device *device, const wick_call *call)
 {
     const wick_batch_options options = *(const wick_batch_options *)call->attributes->details;
@@ -9,15 +15,14 @@ static wick_status batch(wick_device *device, const wick_call *call)
     int32_t *labels = call->out[1].data;
     WICK_PARALLEL_FOR(device, count)
     for (int64_t n = 0; n < options.batch; n++) {
-        const wick_batch_sample sample =
-            wick_batch_pick(&options, call->state, call->in[WICK_BATCH_IMAGES].data,
-                            call->in[WICK_BATCH_LABELS].data, call->in[WICK_BATCH_ORDER].data, n);
-        labels[n] = sample.label;
+        const wick_batch_sample sample = pick(&options, call, n);
+        const wick_batch_sample partner = pick(&options, call, wick_batch_partner(&options, n));
+        wick_batch_label(&options, &sample, &partner, n, labels);
         float *x = (float *)call->out[0].data + n * (count / options.batch);
         for (int row = 0; row < options.height; row++)
             for (int column = 0; column < options.width; column++)
                 for (int c = 0; c < options.channels; c++)
-                    *x++ = wick_batch_value(&options, &sample, row, column, c);
+                    *x++ = wick_batch_blend(&options, &sample, &partner, row, column, c);
     }
     return WICK_OK;
 }

@@ -62,9 +62,11 @@ wick_status wick_split_image(const wick_split *split, int64_t index, wick_shape 
                                       (int)shape.h, (int)shape.w, .channels = (int)shape.c};
     const uint8_t *image = split->images + index * wick_split_image_bytes(split);
     for (int i = 0; i < shape.h * shape.w * shape.c; i++)
-        pixels[i] = (uint8_t)lrintf(
-            wick_batch_resample(&sizes, image, i / sizes.channels / sizes.width,
-                                i / sizes.channels % sizes.width, i % sizes.channels));
+        pixels[i] = (uint8_t)lrintf(wick_batch_resample(
+            &sizes, image,
+            wick_batch_box((float)from.h, (float)from.w, (float)shape.h, (float)shape.w, 0, 0),
+            i / sizes.channels / sizes.width, i / sizes.channels % sizes.width,
+            i % sizes.channels));
     return WICK_OK;
 }
 

@@ -17,6 +17,21 @@
  * WICK_BAD_INPUT, with the message "PATH: reason". */
 wick_status wick_image_load(const char *path, wick_shape shape, uint8_t *pixels);
 
+/* The same, but of the part that wick_batch_box draws from `least` and `stream`. */
+wick_status wick_image_crop(const char *path, wick_shape shape, float least, uint64_t stream,
+                            uint8_t *pixels);
+/* Reads all of the file, and gives its upright size, with 1 channel if it is grey and otherwise 3.
+ * The message of a failure is only the reason. */
+wick_status wick_image_check(const char *path, wick_shape *shape);
+/* Whether a file begins as an image of any format does, even one that Wick does not read. */
+bool wick_image_recognised(const char *path);
+
+/* Rounds a value from 0 to 255. */
+static inline uint8_t wick_byte(float value)
+{
+    return (uint8_t)(int)(value + 0.5F); /* NOLINT(bugprone-incorrect-roundings): never negative */
+}
+
 /* Takes 1 to 4 channels. The caller frees `png`. */
 wick_status wick_png_encode(const uint8_t *pixels, wick_shape shape, uint8_t **png, size_t *size);
 

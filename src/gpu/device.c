@@ -95,6 +95,7 @@ static void close_gpu(wick_device *device)
         cublasLtDestroy(gpu->cublas);
     destroy_events(&gpu->stamps);
     destroy_events(&gpu->tickets);
+    destroy_events(&gpu->fences);
     for (int i = 0; i < WICK_LENGTH(gpu->queues); i++)
         if (gpu->queues[i].stream)
             cudaStreamDestroy(gpu->queues[i].stream);

@@ -38,7 +38,7 @@ typedef struct {
     wick_gpu_queue queues[2];
     const wick_gpu_queue *queue; /* where work goes now */
     bool recording;
-    wick_gpu_events stamps, tickets;
+    wick_gpu_events stamps, tickets, fences;
 
     struct cudnnContext *cudnn;
     struct cublasLtContext *cublas;

@@ -66,6 +66,34 @@ static wick_status elapsed(wick_device *device, int from_slot, int to_slot, floa
     return WICK_OK;
 }
 
+static wick_status pin(wick_device *device, int64_t bytes, void **data)
+{
+    (void)device;
+    WICK_CUDA(cudaMallocHost(data, (size_t)bytes));
+    return WICK_OK;
+}
+
+static void unpin(wick_device *device, void *data)
+{
+    wait(device);
+    cudaFreeHost(data);
+}
+
+/* The host sleeps at a fence, since the threads that decode images need its core. */
+static wick_status fence(wick_device *device, int slot)
+{
+    wick_gpu *gpu = wick_gpu_of(device);
+    WICK_TRY(reach(&gpu->fences, slot, cudaEventDisableTiming | cudaEventBlockingSync));
+    WICK_CUDA(cudaEventRecord(gpu->fences.events[slot], stream_of(device)));
+    return WICK_OK;
+}
+
+static wick_status await(wick_device *device, int slot)
+{
+    WICK_CUDA(cudaEventSynchronize(wick_gpu_of(device)->fences.events[slot]));
+    return WICK_OK;
+}
+
 static wick_status record(wick_device *device)
 {
     WICK_CUDA(cudaStreamBeginCapture(stream_of(device), cudaStreamCaptureModeRelaxed));
@@ -139,6 +167,10 @@ void wick_gpu_queue_functions(wick_device *device)
     device->wait = wait;
     device->stamp = stamp;
     device->elapsed = elapsed;
+    device->pin = pin;
+    device->unpin = unpin;
+    device->fence = fence;
+    device->await = await;
     device->record = record;
     device->finish = finish;
     device->replay = replay;

@@ -41,7 +41,7 @@ const wick_recipe_key wick_recipe_keys[WICK_RECIPE_KEY_COUNT] = {
     [WARMUP] = {"warmup", "FRACTION", "the share of the run in which the rate rises"},
     [CLIP] = {"clip", "NORM", "the largest norm of all gradients together; 0 is no limit"},
     [LABEL_SMOOTHING] = {"label-smoothing", "FRACTION", "the share spread over all classes"},
-    [AUGMENT] = {"augment", "LIST", "none, or any of flip,shift=N,cutout=N"},
+    [AUGMENT] = {"augment", "LIST", "none, or any of flip,shift=N,cutout=N,crop,jitter,mixup"},
     [SEED] = {"seed", "N", "for initial weights, order, augmentation and dropout"},
     [INIT] = {"init", "he|pytorch", "how weights start"},
     [FREEZE] = {"freeze", "LAYER,...", "layers or blocks to hold as they are; * matches anything"},
@@ -99,14 +99,23 @@ static wick_status choose(const char *what, const char *text, const char *const 
 /* One item of the list: "flip" or "shift=4". */
 static wick_status add_augmentation(wick_augment *augment, char *item)
 {
-    enum { NONE, FLIP, SHIFT, CUTOUT };
-    static const char *const kinds[] = {"none", "flip", "shift", "cutout"};
+    enum { NONE, FLIP, SHIFT, CUTOUT, CROP, JITTER, MIXUP };
+    static const char *const kinds[] = {"none", "flip",   "shift", "cutout",
+                                        "crop", "jitter", "mixup"};
     const char *name = strsep(&item, "=");
     int kind = NONE;
     WICK_TRY(choose("augmentation", name, kinds, WICK_LENGTH(kinds), &kind));
     if (kind == NONE || kind == FLIP) {
         augment->flip |= kind == FLIP;
         return item ? wick_fail(WICK_BAD_INPUT, "augment's %s takes no value", name) : WICK_OK;
+    }
+    if (kind >= CROP) {
+        float *const amounts[] = {&augment->crop, &augment->jitter, &augment->mixup};
+        double amount = (double[]){0.08, 0.4, 0.2}[kind - CROP];
+        if (item)
+            WICK_TRY(set_real(name, item, kind == MIXUP ? 2 : 1, &amount));
+        *amounts[kind - CROP] = (float)amount;
+        return WICK_OK;
     }
     if (!item)
         return wick_fail(WICK_BAD_INPUT, "augment's %s needs a size, as in %s=4", name, name);

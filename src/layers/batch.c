@@ -35,6 +35,9 @@ wick_tensor *wick_batch(wick_graph *graph, wick_tensor *images, wick_tensor *lab
     wick_node *node =
         wick_graph_node(graph, &wick_op_batch, &attributes, inputs, WICK_LENGTH(inputs), 2);
     wick_tensor *x = wick_node_output(graph, node, 0, shape, wick_precision_type(graph->precision));
-    *batch_labels = wick_node_output(graph, node, 1, wick_shape_vector(shape.n), WICK_INT32);
+    *batch_labels = wick_node_output(graph, node, 1,
+                                     options.augment.mixup > 0 ? wick_shape_matrix(3, shape.n)
+                                                               : wick_shape_vector(shape.n),
+                                     WICK_INT32);
     return x;
 }

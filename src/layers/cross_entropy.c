@@ -41,7 +41,8 @@ wick_tensor *wick_cross_entropy(wick_graph *graph, wick_tensor *logits, wick_ten
                                "the logits must be one number for each class, but %s is %s; end "
                                "with flatten and linear, or with global_avgpool",
                                logits->name, wick_text_shape(shape).text);
-    if (wick_tensor_count(labels) != shape.n)
+    const bool mixed = wick_shape_equal(labels->buffer.shape, wick_shape_matrix(3, shape.n));
+    if (wick_tensor_count(labels) != shape.n && !mixed)
         return wick_graph_fail(graph, "there are %s labels for %s logits",
                                wick_text_shape(labels->buffer.shape).text,
                                wick_text_shape(shape).text);

@@ -52,6 +52,14 @@ struct wick_device {
     wick_status (*replay)(wick_device *device, void *recording);
     void (*discard)(wick_device *device, void *recording);
 
+    /* Optional: pinned host memory. An upload from it returns at once and reads it later, so its
+     * bytes must stay until `await` returns for a `fence`, numbered from 0, that was queued after.
+     */
+    wick_status (*pin)(wick_device *device, int64_t bytes, void **data);
+    void (*unpin)(wick_device *device, void *data);
+    wick_status (*fence)(wick_device *device, int slot);
+    wick_status (*await)(wick_device *device, int slot);
+
     /* Optional: a second queue. Work between `branch` and `leave` goes there, behind all that was
      * queued so far. The first queue goes on without it, until it is told to `join` that ticket. */
     wick_status (*branch)(wick_device *device);

@@ -90,7 +90,34 @@ enum {
  *     n. Adds to the state's metrics (the first of equal logits is the guess), and records
  *     bad_loss_step. dlogits is cross_entropy_backward's, for a dloss of the loss scale.
  * cross_entropy_backward(logits, labels, dloss) -> dlogits.
- * loss_scale() -> the state's loss scale (fp32): the gradient that `backward` starts from. */
+ * loss_scale() -> the state's loss scale (fp32): the gradient that `backward` starts from.
+ * Mixed labels are (3, n): the labels, second labels, and the second ones' shares of the target,
+ * out of WICK_WHOLE_LABEL. A guess is correct if it is the first. */
+enum { WICK_WHOLE_LABEL = 1 << 16 };
+
+typedef struct {
+    int first, second;
+    float second_share;
+} wick_label;
+
+/* Sample n's, from `count` values for a batch. A second label that is no class has no share. */
+WICK_FORMULA wick_label wick_label_of(const int32_t *labels, int64_t count, int64_t batch,
+                                      int64_t classes, int64_t n)
+{
+    wick_label label = {labels[n], labels[n], 0};
+    if (count == 3 * batch && labels[batch + n] >= 0 && labels[batch + n] < classes) {
+        label.second = labels[batch + n];
+        label.second_share = (float)labels[2 * batch + n] / WICK_WHOLE_LABEL;
+    }
+    return label;
+}
+
+/* Class c's share of the target, before smoothing. */
+WICK_FORMULA float wick_label_share(wick_label label, int64_t c)
+{
+    return (c == label.first ? 1 - label.second_share : 0) +
+           (c == label.second ? label.second_share : 0);
+}
 
 /* ---- Updates: `details` is a wick_update_options; each gradient is fp32 or the device's type ----
  * accumulate(gradient) -> total (fp32). Adds to it, or replaces it in an update's first batch.

@@ -4,16 +4,19 @@
 /* One sample. Logits are taken relative to the largest, so that no exponential overflows. */
 typedef struct {
     const float *logits;
-    int64_t classes, label, guess;
+    int64_t classes, guess;
+    wick_label label;
     bool counts;
     double log_sum;
 } sample;
 
 static sample sample_of(const wick_call *call, int64_t n)
 {
-    sample row = {.classes = call->in[0].shape.c, .label = ((const int32_t *)call->in[1].data)[n]};
+    sample row = {.classes = call->in[0].shape.c};
+    row.label = wick_label_of(call->in[1].data, wick_shape_count(call->in[1].shape),
+                              call->in[0].shape.n, row.classes, n);
     row.logits = (const float *)call->in[0].data + n * row.classes;
-    row.counts = row.label >= 0 && row.label < row.classes;
+    row.counts = row.label.first >= 0 && row.label.first < row.classes;
     for (int64_t c = 1; c < row.classes; c++)
         if (row.logits[c] > row.logits[row.guess])
             row.guess = c;
@@ -31,7 +34,7 @@ static double log_probability(const sample *row, int64_t c)
 
 static double target(const sample *row, float smoothing, int64_t c)
 {
-    return (c == row->label ? 1.0 - smoothing : 0) + smoothing / (double)row->classes;
+    return (1.0 - smoothing) * wick_label_share(row->label, c) + smoothing / (double)row->classes;
 }
 
 static void write_gradient(const wick_call *call, float dloss, float *dlogits)
@@ -62,7 +65,7 @@ static wick_status cross_entropy(wick_device *device, const wick_call *call)
             if (share > 0)
                 sum -= share * log_probability(&row, c);
         }
-        state->metrics.correct += row.guess == row.label;
+        state->metrics.correct += row.guess == row.label.first;
         state->metrics.count++;
     }
     const float loss = (float)(sum / (double)batch);

@@ -10,12 +10,15 @@ static __global__ void batch_kernel(const __grid_constant__ wick_batch_options o
                                     const int32_t *labels, const int32_t *order, T *x,
                                     int32_t *batch_labels)
 {
-    __shared__ wick_batch_sample shared_sample;
+    __shared__ wick_batch_sample shared_sample, partner;
     const int64_t n = blockIdx.x;
     if (threadIdx.x == 0) {
         shared_sample = wick_batch_pick(&options, state, images, labels, order, n);
+        if (options.augment.mixup > 0)
+            partner = wick_batch_pick(&options, state, images, labels, order,
+                                      wick_batch_partner(&options, n));
         if (blockIdx.y == 0)
-            batch_labels[n] = shared_sample.label;
+            wick_batch_label(&options, &shared_sample, &partner, n, batch_labels);
     }
     __syncthreads();
     const wick_batch_sample sample = shared_sample;
@@ -26,7 +29,7 @@ static __global__ void batch_kernel(const __grid_constant__ wick_batch_options o
         const int column = (int)(pixel % options.width);
         for (int c = 0; c < options.channels; c++)
             x[(n * pixels + pixel) * options.channels + c] =
-                (T)wick_batch_value(&options, &sample, row, column, c);
+                (T)wick_batch_blend(&options, &sample, &partner, row, column, c);
     }
 }
 

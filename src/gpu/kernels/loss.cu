@@ -6,6 +6,7 @@
 typedef struct {
     const void *logits;
     const int *labels;
+    int64_t label_count, batch;
     int classes;
     float smoothing;
     const float *dloss; /* NULL for the state's loss scale */
@@ -51,8 +52,8 @@ DEVICE_FUNCTION void score_sample(const loss_operands *p, int64_t sample, float 
                                   pack<float, METRICS> *sums)
 {
     const T *logits = (const T *)p->logits + sample * p->classes;
-    const int label = p->labels[sample];
-    const bool counts = label >= 0 && label < p->classes;
+    const wick_label label = wick_label_of(p->labels, p->label_count, p->batch, p->classes, sample);
+    const bool counts = label.first >= 0 && label.first < p->classes;
     int guess = 0;
     const float largest = find_largest(logits, p->classes, lane, &guess);
     float exponentials = 0;
@@ -66,17 +67,19 @@ DEVICE_FUNCTION void score_sample(const loss_operands *p, int64_t sample, float 
     total = warp_sum(total);
     const float even_share = p->smoothing / (float)p->classes;
     if (counts && lane == 0) {
-        sums->at[LOSS] += logf(exponentials) -
-                          (1 - p->smoothing) * ((float)logits[label] - largest) -
+        float labelled = (float)logits[label.first];
+        if (label.second_share != 0)
+            labelled += label.second_share * ((float)logits[label.second] - labelled);
+        sums->at[LOSS] += logf(exponentials) - (1 - p->smoothing) * (labelled - largest) -
                           (p->smoothing > 0 ? even_share * total : 0);
-        sums->at[CORRECT] += guess == label;
+        sums->at[CORRECT] += guess == label.first;
         sums->at[COUNT] += 1;
     }
     if (!p->dlogits)
         return;
 #pragma unroll 8
     for (int c = lane; c < p->classes; c += WARP) {
-        const float target = even_share + (c == label ? 1 - p->smoothing : 0);
+        const float target = even_share + (1 - p->smoothing) * wick_label_share(label, c);
         const float probability = expf((float)logits[c] - largest) / exponentials;
         ((T *)p->dlogits)[sample * p->classes + c] =
             (T)(counts ? factor * (probability - target) : 0);
@@ -108,6 +111,8 @@ static wick_status score(wick_device *device, const wick_call *call, void *loss,
     const column_launch launch = columns_of(device, logits->shape.n * WARP, 1, 1);
     const loss_operands p = {logits->data,
                              (const int *)call->in[1].data,
+                             wick_shape_count(call->in[1].shape),
+                             logits->shape.n,
                              (int)logits->shape.c,
                              call->attributes->smoothing,
                              (const float *)call->in[2].data,

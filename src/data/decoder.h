@@ -1,0 +1,50 @@
+/* What the decoders of each image format share. The message of a failure is only the reason. */
+#ifndef WICK_DATA_DECODER_H
+#define WICK_DATA_DECODER_H
+
+#include "data/image.h"
+#include "tensor/batch.h"
+
+typedef struct {
+    const uint8_t *bytes; /* the file, and then a zero */
+    size_t size;
+    wick_shape wanted; /* upright; all zero if the file is only to be checked */
+    float least;       /* these two are wick_batch_box's */
+    uint64_t stream;
+
+    /* From wick_decoding_plan. */
+    int orientation;   /* EXIF's, from 1 to 8 */
+    wick_shape own;    /* upright */
+    wick_shape stored; /* `wanted`, as the file lies */
+    wick_box box;      /* as the file lies; a decoder that scales or cuts moves it along */
+
+    /* From the decoder: at least the box and the filter's reach around it. */
+    uint8_t *pixels;
+    wick_shape shape;
+} wick_decoding;
+
+#define wick_fail_cut_short() wick_fail(WICK_BAD_INPUT, "the file is cut short")
+
+/* A decoder calls this once it knows the size, and before it allocates. */
+wick_status wick_decoding_plan(wick_decoding *job, int64_t height, int64_t width, bool grey);
+/* Sets the orientation from EXIF's TIFF structure. A damaged one changes nothing. */
+void wick_decoding_orient(wick_decoding *job, const uint8_t *tiff, size_t size);
+
+/* The caller frees `pixels`, even after a failure. */
+wick_status wick_jpeg_decode(wick_decoding *job);
+wick_status wick_pnm_decode(wick_decoding *job);
+
+/* wick_batch_resample for a whole image of up to 4 channels, and much faster. */
+wick_status wick_resize(const uint8_t *image, wick_shape from, wick_box box, wick_shape to,
+                        uint8_t *pixels);
+
+/* An unsigned number of up to 8 bytes. */
+static inline uint64_t wick_read_number(const uint8_t *bytes, int size, bool big_endian)
+{
+    uint64_t number = 0;
+    for (int i = 0; i < size; i++)
+        number = number << 8 | bytes[big_endian ? i : size - 1 - i];
+    return number;
+}
+
+#endif

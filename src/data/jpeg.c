@@ -1,0 +1,159 @@
+/* JPEG through libjpeg-turbo, which decodes only the part that is wanted, and shrinks it on the
+ * way.
+ */
+#include "data/decoder.h"
+
+#include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <jerror.h>
+#include <jpeglib.h>
+
+/* The decoder's own shrinking barely filters, so it leaves at least this factor to wick_resize. */
+enum { LEAST_RESIZE = 2 };
+
+typedef struct {
+    struct jpeg_decompress_struct jpeg;
+    struct jpeg_error_mgr errors;
+    jmp_buf escape;
+} decoder;
+
+static void escape(j_common_ptr common)
+{
+    longjmp(((decoder *)common)->escape, 1);
+}
+
+/* After any other warning libjpeg would go on with grey or made-up pixels. */
+static void watch_warnings(j_common_ptr common, int level)
+{
+    const int code = common->err->msg_code;
+    if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_JFIF_MAJOR &&
+        code != JWRN_ADOBE_XFORM && code != JWRN_NOT_SEQUENTIAL)
+        escape(common);
+}
+
+static wick_status explain(decoder *from)
+{
+    const int code = from->errors.msg_code;
+    const int detail = from->errors.msg_parm.i[0];
+    const char *kind = NULL;
+    if (code == JERR_OUT_OF_MEMORY)
+        return wick_fail_allocation();
+    if (code == JWRN_JPEG_EOF)
+        return wick_fail_cut_short();
+    if (code == JERR_BAD_PRECISION)
+        return wick_fail(WICK_BAD_INPUT, "%d-bit JPEG, which Wick does not read", detail);
+    if (code == JERR_SOF_UNSUPPORTED)
+        kind = detail == 0xc3 || detail == 0xcb ? "lossless JPEG" : "hierarchical JPEG";
+    else if (code == JERR_EMPTY_IMAGE && from->jpeg.image_width > 0)
+        kind = "JPEG with its height in a DNL marker";
+    else if (code == JERR_UNKNOWN_MARKER && detail == 0xf7)
+        kind = "JPEG-LS";
+    if (kind)
+        return wick_fail(WICK_BAD_INPUT, "%s, which Wick does not read", kind);
+    char message[JMSG_LENGTH_MAX];
+    from->errors.format_message((j_common_ptr)&from->jpeg, message);
+    return wick_fail(WICK_BAD_INPUT, "%s JPEG: %s",
+                     code == JERR_IMAGE_TOO_BIG ? "over the limit of" : "damaged", message);
+}
+
+static wick_status read_header(struct jpeg_decompress_struct *jpeg, wick_decoding *job)
+{
+    jpeg_mem_src(jpeg, job->bytes, job->size);
+    jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
+    jpeg_read_header(jpeg, TRUE);
+    /* 12 bits get this far in libjpeg-turbo 3. */
+    if (jpeg->data_precision != 8)
+        ERREXIT1(jpeg, JERR_BAD_PRECISION, jpeg->data_precision);
+    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
+        if (marker->data_length > 6 && memcmp(marker->data, "Exif\0", 6) == 0 && !job->orientation)
+            wick_decoding_orient(job, marker->data + 6, marker->data_length - 6);
+    WICK_TRY(
+        wick_decoding_plan(job, jpeg->image_height, jpeg->image_width, jpeg->num_components == 1));
+    if (jpeg->num_components != 4)
+        jpeg->out_color_space = job->wanted.c == 3 ? JCS_RGB : JCS_GRAYSCALE;
+    /* A check decodes all coefficients, and as few pixels as can be. */
+    const float shrinks = job->wanted.c ? fminf(job->box.height / (float)job->stored.h,
+                                                job->box.width / (float)job->stored.w)
+                                        : INFINITY;
+    jpeg->scale_num = jpeg->scale_denom = 1;
+    while (jpeg->scale_denom < 8 && shrinks >= (float)(2 * jpeg->scale_denom * LEAST_RESIZE))
+        jpeg->scale_denom *= 2;
+    return WICK_OK;
+}
+
+/* Moves one side of the box into the scaled image, and gives the pixels that its filter reads. The
+ * margin covers the colours that a cut leaves unsmoothed. */
+static void span(float *start, float *length, unsigned scale, int64_t wanted, JDIMENSION size,
+                 JDIMENSION *first, JDIMENSION *count)
+{
+    *start /= (float)scale;
+    *length /= (float)scale;
+    const float margin = *length / (float)wanted + 4;
+    *first = (JDIMENSION)fmaxf(*start - margin, 0);
+    *count = (JDIMENSION)fminf(ceilf(*start + *length + margin), (float)size) - *first;
+}
+
+/* As Adobe's programs store it, where 255 is no ink. */
+static void cmyk_to_rgb(wick_decoding *job)
+{
+    for (int64_t i = 0; i < wick_shape_rows(job->shape); i++) {
+        const int key = job->pixels[4 * i + 3];
+        for (int c = 0; c < 3; c++)
+            job->pixels[3 * i + c] = (uint8_t)((job->pixels[4 * i + c] * key + 127) / 255);
+    }
+    job->shape.c = 3;
+}
+
+static wick_status read_pixels(struct jpeg_decompress_struct *jpeg, wick_decoding *job)
+{
+    WICK_TRY(read_header(jpeg, job));
+    jpeg_start_decompress(jpeg);
+    JDIMENSION top = 0;
+    JDIMENSION left = 0;
+    JDIMENSION rows = jpeg->output_height;
+    JDIMENSION columns = jpeg->output_width;
+    wick_box *box = &job->box;
+    if (job->wanted.c) {
+        span(&box->top, &box->height, jpeg->scale_denom, job->stored.h, rows, &top, &rows);
+        span(&box->left, &box->width, jpeg->scale_denom, job->stored.w, columns, &left, &columns);
+        jpeg_crop_scanline(jpeg, &left, &columns);
+        if (top > 0)
+            jpeg_skip_scanlines(jpeg, top);
+        box->top -= (float)top;
+        box->left -= (float)left;
+    }
+    job->shape = wick_shape_images(1, jpeg->output_components, rows, columns);
+    job->pixels = malloc((size_t)wick_shape_count(job->shape));
+    if (!job->pixels)
+        return wick_fail_allocation();
+    for (JDIMENSION row = 0; row < rows; row++) {
+        JSAMPROW line = job->pixels + row * job->shape.w * job->shape.c;
+        jpeg_read_scanlines(jpeg, &line, 1);
+    }
+    if (job->shape.c == 4)
+        cmyk_to_rgb(job);
+    return WICK_OK;
+}
+
+/* A function of its own, so that no variable is changed between setjmp and longjmp. */
+static wick_status try_decoding(decoder *from, wick_decoding *job)
+{
+    if (setjmp(from->escape))
+        return explain(from);
+    jpeg_create_decompress(&from->jpeg);
+    return read_pixels(&from->jpeg, job);
+}
+
+wick_status wick_jpeg_decode(wick_decoding *job)
+{
+    decoder from = {0};
+    from.jpeg.err = jpeg_std_error(&from.errors);
+    from.errors.error_exit = escape;
+    from.errors.emit_message = watch_warnings;
+    const wick_status status = try_decoding(&from, job);
+    jpeg_destroy_decompress(&from.jpeg);
+    return status;
+}

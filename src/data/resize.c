@@ -1,0 +1,114 @@
+/* Scales an image with tensor/batch.h's triangle filter, one axis at a time. Rows are blended
+ * first, since that runs along memory; then a vector holds all channels of a pixel. */
+#include "data/decoder.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef float channels __attribute__((vector_size(16), aligned(4), may_alias));
+enum { SLACK = 4 }; /* a vector may reach past the last pixel */
+
+/* New pixel i is the sum of `taps` old ones from first[i] on, times weights[i * taps + ...]. */
+typedef struct {
+    int64_t taps;
+    int64_t *first;
+    float *weights;
+} filter;
+
+static bool make_filter(float start, float length, int64_t from, int64_t to, filter *made)
+{
+    const float step = length / (float)to;
+    const float reach = fmaxf(step, 1);
+    const int64_t taps = made->taps = wick_min((int64_t)ceilf(2 * reach), from);
+    made->first = malloc((size_t)to * sizeof *made->first);
+    made->weights = malloc((size_t)(to * taps) * sizeof *made->weights);
+    if (!made->first || !made->weights)
+        return false;
+    for (int64_t i = 0; i < to; i++) {
+        const double centre =
+            fmin(fmax(start + ((double)i + 0.5) * step - 0.5, -0.5), (double)from - 0.5);
+        const int64_t first =
+            wick_min(wick_max((int64_t)floor(centre - reach) + 1, 0), from - taps);
+        float *weights = made->weights + i * taps;
+        float total = 0;
+        for (int64_t k = 0; k < taps; k++)
+            total += weights[k] = fmaxf(reach - fabsf((float)((double)(first + k) - centre)), 0);
+        for (int64_t k = 0; k < taps; k++)
+            weights[k] /= total;
+        made->first[i] = first;
+    }
+    return true;
+}
+
+static void blend_rows(const uint8_t *rows, int64_t length, const float *weights, int64_t taps,
+                       float *restrict line)
+{
+    /* Two at a time, which halves the traffic to `line`. */
+    memset(line, 0, (size_t)length * sizeof *line);
+    for (int64_t k = 0; k < taps; k += 2) {
+        const bool pair = k + 1 < taps;
+        const uint8_t *upper = rows + k * length;
+        const uint8_t *lower = pair ? upper + length : upper;
+        const float upper_weight = weights[k];
+        const float lower_weight = pair ? weights[k + 1] : 0;
+#pragma omp simd
+        for (int64_t i = 0; i < length; i++)
+            line[i] += upper_weight * (float)upper[i] + lower_weight * (float)lower[i];
+    }
+}
+
+static inline void blend_columns(const float *line, const filter *across, int64_t taps,
+                                 wick_shape to, float *restrict result)
+{
+    for (int64_t i = 0; i < to.w; i++) {
+        const float *pixel = line + across->first[i] * to.c;
+        channels sum = {0};
+        for (int64_t k = 0; k < taps; k++)
+            sum += across->weights[i * taps + k] * *(const channels *)(pixel + k * to.c);
+        *(channels *)(result + i * to.c) = sum;
+    }
+}
+
+static void apply(const uint8_t *image, wick_shape from, const filter *down, const filter *across,
+                  float *line, wick_shape to, uint8_t *restrict pixels)
+{
+    const int64_t length = from.w * from.c;
+    const int64_t values = to.w * to.c;
+    float *result = line + length + SLACK;
+    for (int64_t row = 0; row < to.h; row++, pixels += values) {
+        blend_rows(image + down->first[row] * length, length, down->weights + row * down->taps,
+                   down->taps, line);
+        /* The commonest counts get loops of their own. */
+        if (across->taps == 2)
+            blend_columns(line, across, 2, to, result);
+        else if (across->taps == 3)
+            blend_columns(line, across, 3, to, result);
+        else
+            blend_columns(line, across, across->taps, to, result);
+#pragma omp simd
+        for (int64_t i = 0; i < values; i++)
+            pixels[i] = wick_byte(result[i]);
+    }
+}
+
+wick_status wick_resize(const uint8_t *image, wick_shape from, wick_box box, wick_shape to,
+                        uint8_t *pixels)
+{
+    if (from.h == to.h && from.w == to.w && box.height == (float)to.h && box.width == (float)to.w) {
+        memcpy(pixels, image, (size_t)(to.h * to.w * to.c));
+        return WICK_OK;
+    }
+    filter down = {0};
+    filter across = {0};
+    float *line = calloc((size_t)((from.w + to.w) * to.c + SLACK + SLACK), sizeof *line);
+    const bool ready = line && make_filter(box.top, box.height, from.h, to.h, &down) &&
+                       make_filter(box.left, box.width, from.w, to.w, &across);
+    if (ready)
+        apply(image, from, &down, &across, line, to, pixels);
+    free(down.first);
+    free(down.weights);
+    free(across.first);
+    free(across.weights);
+    free(line);
+    return ready ? WICK_OK : wick_fail_allocation();
+}
