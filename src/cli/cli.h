@@ -88,6 +88,12 @@ wick_status cli_data_options(const cli_arguments *arguments, const wick_model *m
 
 /* ---- Output. Results go to standard output, and all else to standard error. ---- */
 
+/* Names come from files, so they may hold anything. These four show each byte that a terminal would
+ * act on, or that is not UTF-8, as \x1b. Only messages keep their line breaks. */
+void cli_print_name(const char *name);
+/* A quoted cell, which no spreadsheet takes for a formula. */
+void cli_csv_text(const char *text);
+void cli_print_message(const char *prefix, const char *message);
 void cli_notice(const char *format, ...) WICK_PRINTF(1);
 /* Shows a line that the next one replaces on a terminal. Any notice, or "", clears it. */
 void cli_status_line(const char *line);

@@ -80,13 +80,13 @@ static bool begins_with_place(const char *message)
 
 int main(int count, char **words)
 {
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ); /* a message is one write, however it is put together */
     qsort(cli_commands_begin, (size_t)command_count(), sizeof(void *), by_name);
     wick_status status = dispatch(count - 1, words + 1);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == WICK_OK)
         status = wick_fail(WICK_FAILED, "cannot write to standard output: %s", strerror(errno));
     cli_status_line("");
     if (status != WICK_OK)
-        fprintf(stderr, "%s%s\n",
-                begins_with_place(wick_last_error()) ? "" : "wick: ", wick_last_error());
+        cli_print_message(begins_with_place(wick_last_error()) ? "" : "wick: ", wick_last_error());
     return (int)status;
 }

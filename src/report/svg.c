@@ -12,9 +12,9 @@ enum { MOST_TICKS = 7, MOST_MARKERS = 60 };
 /* Told apart with any common form of colour blindness. */
 static const char *const colors[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"};
 
-/* The length of the UTF-8 character at `at`; 0 if there is none, or XML forbids it. */
-static int character_length(const unsigned char *at)
+int wick_character_length(const char *text)
 {
+    const unsigned char *at = (const unsigned char *)text;
     static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};
     if (*at < 0x80)
         return *at >= ' ' || *at == '\t' || *at == '\n' || *at == '\r';
@@ -34,7 +34,7 @@ static int character_length(const unsigned char *at)
 void wick_xml_write_text(FILE *to, const char *text)
 {
     while (*text) {
-        const int length = character_length((const unsigned char *)text);
+        const int length = wick_character_length(text);
         if (length == 0)
             fputs("&#65533;", to);
         else if (*text == '<' || *text == '>' || *text == '&' || *text == '"' || *text == '\'')

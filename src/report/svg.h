@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+/* The length of the UTF-8 character that starts here; 0 if none does, or XML forbids it. */
+int wick_character_length(const char *text);
 /* Safe in an element or a quoted attribute, of XML or HTML. What XML forbids becomes U+FFFD. */
 void wick_xml_write_text(FILE *to, const char *text);
 
