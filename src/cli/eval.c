@@ -2,8 +2,10 @@
 #include "cli/cli.h"
 #include "train/fit.h"
 #include "train/run_folder.h"
+#include "train/tally.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -12,6 +14,9 @@ typedef struct {
     wick_dataset set;
     wick_runtime *runtime;
     wick_feed feed;
+    wick_score score;
+    wick_verdict *verdicts;
+    wick_tally tally;
 } job;
 
 static wick_status open_split(const cli_arguments *arguments, job *work, int *kind)
@@ -37,30 +42,121 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
         return wick_fail(WICK_BAD_INPUT, "the data set has no %s split; try --split %s",
                          wick_split_names[*kind],
                          wick_split_names[wick_dataset_held_out(&work->set)]);
-    if (work->set.classes > work->info.model->classes)
-        return wick_fail(WICK_BAD_INPUT,
-                         "the data set has %" PRId64 " classes, and the model only %" PRId64,
-                         work->set.classes, work->info.model->classes);
-    return WICK_OK;
+    return wick_dataset_match_classes(&work->set, work->info.class_names,
+                                      work->info.model->classes);
 }
 
-static void print_score(const char *split, const wick_score *score, bool json)
+/* NaN if there is no whole. */
+static double share(int64_t part, int64_t whole)
 {
-    if (!json) {
-        printf("%s: %" PRId64 " images  loss %.4f  accuracy %.2f%%\n", split, score->count,
-               score->loss, 100 * score->accuracy);
-        return;
-    }
+    return whole > 0 ? (double)part / (double)whole : NAN;
+}
+
+static void print_json(const char *split, const job *work)
+{
+    const int64_t classes = work->info.model->classes;
     cli_json_open(NULL, '{');
     cli_json_text("split", split);
-    cli_json_integer("count", score->count);
-    cli_json_real("loss", score->loss);
-    cli_json_real("accuracy", score->accuracy);
+    cli_json_integer("count", work->score.count);
+    cli_json_real("loss", work->score.loss);
+    cli_json_real("accuracy", work->score.accuracy);
+    cli_json_real("top5_accuracy", work->tally.top5_accuracy);
+    cli_json_open("classes", '[');
+    for (int32_t label = 0; label < classes; label++) {
+        const wick_class_tally *class = &work->tally.classes[label];
+        cli_json_open(NULL, '{');
+        cli_json_text("class", work->info.class_names[label]);
+        cli_json_integer("count", class->count);
+        cli_json_real("accuracy", share(class->correct, class->count));
+        cli_json_real("precision", share(class->correct, class->guessed));
+        cli_json_close('}');
+    }
+    cli_json_close(']');
+    cli_json_open("confusion", '[');
+    for (int32_t label = 0; label < classes; label++) {
+        cli_json_open(NULL, '[');
+        for (int32_t guess = 0; guess < classes; guess++)
+            cli_json_integer(NULL, wick_tally_cell(&work->tally, label, guess));
+        cli_json_close(']');
+    }
+    cli_json_close(']');
     cli_json_close('}');
+}
+
+static void print_csv(const job *work)
+{
+    const int64_t classes = work->info.model->classes;
+    fputs("class", stdout);
+    for (int32_t guess = 0; guess < classes; guess++) {
+        putchar(',');
+        cli_csv_text(work->info.class_names[guess]);
+    }
+    for (int32_t label = 0; label < classes; label++) {
+        putchar('\n');
+        cli_csv_text(work->info.class_names[label]);
+        for (int32_t guess = 0; guess < classes; guess++)
+            printf(",%" PRId64, wick_tally_cell(&work->tally, label, guess));
+    }
+    putchar('\n');
+}
+
+static wick_text percent(int64_t part, int64_t whole)
+{
+    return whole > 0 ? wick_text_format("%.1f%%", 100 * share(part, whole)) : (wick_text){"-"};
+}
+
+/* Names come last in a row, since their width on a terminal is anyone's guess. */
+static void print_tables(const char *split, const job *work)
+{
+    const wick_tally *tally = &work->tally;
+    const int64_t classes = work->info.model->classes;
+    printf("%s: %" PRId64 " images  loss %.4f  accuracy %.2f%%  top-5 %.2f%%\n\n", split,
+           work->score.count, work->score.loss, 100 * work->score.accuracy,
+           100 * tally->top5_accuracy);
+    if (tally->shown_count < classes)
+        printf("%d of the %" PRId64 " classes, chosen by the commonest confusions; --json and "
+               "--csv give all.\n",
+               tally->shown_count, classes);
+    printf("%6s %8s %9s %10s  class\n", "#", "images", "accuracy", "precision");
+    int64_t largest = classes - 1;
+    for (int i = 0; i < tally->shown_count; i++) {
+        const wick_class_tally *class = &tally->classes[tally->shown[i]];
+        largest = wick_max(largest, class->count);
+        printf("%6d %8" PRId64 " %9s %10s  ", tally->shown[i], class->count,
+               percent(class->correct, class->count).text,
+               percent(class->correct, class->guessed).text);
+        cli_print_name(work->info.class_names[tally->shown[i]]);
+        putchar('\n');
+    }
+    const int width = snprintf(NULL, 0, " %" PRId64, largest);
+    printf("\nA row is the true class, and a column the guess:\n%6s ", "#");
+    for (int i = 0; i < tally->shown_count; i++)
+        printf("%*d", width, tally->shown[i]);
+    for (int row = 0; row < tally->shown_count; row++) {
+        printf("\n%6d ", tally->shown[row]);
+        for (int i = 0; i < tally->shown_count; i++)
+            printf("%*" PRId64, width, wick_tally_cell(tally, tally->shown[row], tally->shown[i]));
+        fputs("  ", stdout);
+        cli_print_name(work->info.class_names[tally->shown[row]]);
+    }
+    putchar('\n');
+}
+
+static wick_status score(const wick_split *split, int64_t batch, job *work)
+{
+    work->verdicts = malloc((size_t)split->shape.n * sizeof *work->verdicts);
+    if (!work->verdicts)
+        return wick_fail_allocation();
+    WICK_TRY(wick_evaluation_open(work->runtime, &work->info, split, batch, &work->feed));
+    WICK_TRY(wick_weights_load(work->runtime, work->feed.step.graph, &work->weights));
+    WICK_TRY(wick_evaluate_each(&work->feed, NULL, &work->score, work->verdicts));
+    return wick_tally_count(split, work->verdicts, work->info.model->classes, &work->tally);
 }
 
 static wick_status evaluate(const cli_arguments *arguments, job *work)
 {
+    if (cli_switch(arguments, "json") && cli_switch(arguments, "csv"))
+        return wick_fail(WICK_BAD_INPUT, "--json and --csv both set the format; give one");
     WICK_TRY(wick_safetensors_open(wick_run_weights(arguments->operands[0]).text, &work->weights));
     WICK_TRY(wick_weights_info_read(&work->weights, &work->info));
     int64_t batch = work->info.model->recipe.batch;
@@ -69,12 +165,13 @@ static wick_status evaluate(const cli_arguments *arguments, job *work)
     int kind = 0;
     WICK_TRY(open_split(arguments, work, &kind));
     WICK_TRY(cli_open_runtime(arguments, 0, &work->runtime));
-    WICK_TRY(wick_evaluation_open(work->runtime, &work->info, &work->set.splits[kind], batch,
-                                  &work->feed));
-    WICK_TRY(wick_weights_load(work->runtime, work->feed.step.graph, &work->weights));
-    wick_score score;
-    WICK_TRY(wick_evaluate(&work->feed, NULL, &score));
-    print_score(wick_split_names[kind], &score, cli_switch(arguments, "json"));
+    WICK_TRY(score(&work->set.splits[kind], batch, work));
+    if (cli_switch(arguments, "json"))
+        print_json(wick_split_names[kind], work);
+    else if (cli_switch(arguments, "csv"))
+        print_csv(work);
+    else
+        print_tables(wick_split_names[kind], work);
     return WICK_OK;
 }
 
@@ -82,6 +179,8 @@ static wick_status run(const cli_arguments *arguments)
 {
     job work = {0};
     const wick_status status = evaluate(arguments, &work);
+    wick_tally_free(&work.tally);
+    free(work.verdicts);
     wick_feed_close(&work.feed);
     wick_runtime_close(work.runtime);
     wick_dataset_free(&work.set);
@@ -94,6 +193,7 @@ static const cli_flag flags[] = {
     {"data", "PATH", "The data set; by default the one that the run trained on"},
     {"split", "train|val|test", "The part to score; by default the held-out one"},
     {"batch", "N", "Images at a time, lowered if they do not fit; by default the recipe's"},
+    {"csv", NULL, "Print the confusion matrix as CSV"},
     {0},
 };
 

@@ -75,6 +75,8 @@ static wick_status add_nodes(const wick_step_spec *spec, wick_step *step)
     if (training) {
         wick_backward(graph, step->loss);
         wick_optimize(graph, &spec->optimizer);
+    } else {
+        wick_keep(step->logits);
     }
     return wick_graph_status(graph);
 }

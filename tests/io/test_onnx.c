@@ -1,0 +1,72 @@
+/* What export refuses. tests/parity/test_onnx.py checks what it writes. */
+#include "io/onnx.h"
+#include "layers/layer.h"
+#include "support/check.h"
+#include "support/workdir.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static wick_tensor *build(wick_graph *graph, const wick_layer_call *layer)
+{
+    return WICK_APPLY(graph, layer->type->op, NULL, layer->inputs[0]);
+}
+
+static const wick_op named_op = {.name = "softplus", .onnx = "Softplus"};
+static const wick_op nameless_op = {.name = "wobble"};
+static const wick_layer_type named_layer = {.name = "softplus", .build = build, .op = &named_op};
+static const wick_layer_type nameless_layer = {
+    .name = "wobble", .build = build, .op = &nameless_op};
+WICK_LAYER(named_layer);
+WICK_LAYER(nameless_layer);
+
+/* From a weights file with no tensors. */
+static wick_status export(const char *layers, const char *path)
+{
+    wick_weights_info info = {.standardization.deviation = {1}};
+    const wick_text text =
+        wick_text_format("input channels=1 height=2 width=2 classes=4\nflatten\n%s\n", layers);
+    assert_ok(wick_model_parse("test.wick", text.text, &info.model));
+    const wick_status status = wick_onnx_save(&info, &(wick_safetensors){.path = "w"}, path);
+    wick_model_free(info.model);
+    return status;
+}
+
+static bool file_holds(const char *path, const char *words)
+{
+    char *bytes = NULL;
+    size_t size = 0;
+    assert_ok(wick_file_read(path, 1 << 20, &bytes, &size));
+    const bool found = memmem(bytes, size, words, strlen(words)) != NULL;
+    free(bytes);
+    return found;
+}
+
+static void a_new_op_needs_only_a_name(void **state)
+{
+    (void)state;
+    assert_ok(export("softplus", "new.onnx"));
+    assert_true(file_holds("new.onnx", "\x22\x08Softplus"));
+}
+
+static void a_refusal_says_why_and_keeps_the_older_file(void **state)
+{
+    (void)state;
+    assert_ok(wick_file_write("old.onnx", "older", 5));
+    assert_fails(export("odd: wobble", "old.onnx"), WICK_BAD_INPUT,
+                 "layer odd cannot be exported: wobble has no ONNX form");
+    assert_fails(export("linear out=32768\nlinear out=16384\nlinear out=4", "old.onnx"),
+                 WICK_BAD_INPUT, "less than 2 GiB");
+    assert_fails(export("head: linear out=4", "old.onnx"), WICK_BAD_INPUT, "lacks \"head.weight\"");
+    assert_true(file_holds("old.onnx", "older"));
+    assert_fails(export("relu", "nowhere/new.onnx"), WICK_BAD_INPUT, "cannot write nowhere");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_new_op_needs_only_a_name),
+        cmocka_unit_test(a_refusal_says_why_and_keeps_the_older_file),
+    };
+    return cmocka_run_group_tests(tests, enter_workdir, leave_workdir);
+}

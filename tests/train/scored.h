@@ -1,0 +1,62 @@
+/* A model whose logits are its image's one row of pixels, so that a test chooses every verdict. */
+#ifndef WICK_TESTS_TRAIN_SCORED_H
+#define WICK_TESTS_TRAIN_SCORED_H
+
+#include "data/fixture.h"
+#include "train/tally.h"
+
+/* A logit is this times its pixel, which 16 bits hold exactly. */
+#define LOGIT_STEP (1 / 32.0)
+
+typedef struct {
+    wick_weights_info info;
+    wick_split split;
+    wick_runtime *runtime;
+    wick_feed feed;
+    wick_verdict *verdicts;
+    wick_score score;
+} scored;
+
+/* Random pixels, with many ties, and random labels. `layers` must leave the values as they are. */
+static inline void scored_create(scored *job, int classes, int count, const char *layers,
+                                 wick_options options)
+{
+    *job = (scored){.split = {.shape = wick_shape_images(count, 1, 1, classes),
+                              .images = malloc((size_t)count * classes),
+                              .labels = malloc(count * sizeof(int32_t))},
+                    .info = {.class_names = calloc(classes, sizeof(char *)),
+                             .standardization.deviation = {1 / (255 * LOGIT_STEP)}},
+                    .verdicts = calloc(count, sizeof(wick_verdict))};
+    const wick_text text = wick_text_format(
+        "input channels=1 height=1 width=%d classes=%d\n%s\nflatten\n", classes, classes, layers);
+    assert_ok(wick_model_parse("row.wick", text.text, &job->info.model));
+    for (int c = 0; c < classes; c++)
+        job->info.class_names[c] = strdup(wick_text_format("class-%d", c).text);
+    for (int i = 0; i < count * classes; i++)
+        job->split.images[i] = (uint8_t)(wick_random_bits(1, i) % 16 * 16);
+    for (int i = 0; i < count; i++)
+        job->split.labels[i] = (int32_t)(wick_random_bits(2, i) % classes);
+    assert_ok(wick_runtime_open(&options, &job->runtime));
+}
+
+static inline void scored_open(scored *job, int64_t batch)
+{
+    assert_ok(wick_evaluation_open(job->runtime, &job->info, &job->split, batch, &job->feed));
+}
+
+static inline void scored_run(scored *job)
+{
+    assert_ok(wick_evaluate_each(&job->feed, NULL, &job->score, job->verdicts));
+}
+
+static inline void scored_free(scored *job)
+{
+    wick_feed_close(&job->feed);
+    wick_runtime_close(job->runtime);
+    wick_weights_info_free(&job->info);
+    free(job->split.images);
+    free(job->split.labels);
+    free(job->verdicts);
+}
+
+#endif
