@@ -17,7 +17,7 @@ typedef struct {
     wick_score score;
 } scored;
 
-/* Random pixels, with many ties, and random labels. `layers` must leave the values as they are. */
+/* Random pixels, with many ties, and random labels. `layers` come before the logits. */
 static inline void scored_create(scored *job, int classes, int count, const char *layers,
                                  wick_options options)
 {

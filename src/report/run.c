@@ -1,0 +1,283 @@
+#include "report/run.h"
+
+#include "data/image.h"
+#include "report/svg.h"
+#include "train/tally.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* These bound the page's size, and the time that each epoch spends on it. */
+enum { MOST_MISTAKES = 16, MOST_FILTERS = 64, MOST_CLASS_ROWS = 1000, LONGEST_SIDE = 96 };
+
+static const char style[] =
+    "body{font:15px/1.45 sans-serif;color:#222;background:#fff;max-width:1100px;margin:2em auto;"
+    "padding:0 1em;overflow-wrap:anywhere}h2{margin-top:1.6em}svg{max-width:100%;height:auto}"
+    ".charts{display:grid;grid-template-columns:repeat(auto-fit,minmax(min(460px,100%),1fr))}"
+    "pre{background:#f4f4f4;padding:.8em;white-space:pre-wrap}summary{cursor:pointer;margin:1em 0}"
+    ".scroll{overflow-x:auto}table{border-collapse:collapse;font-size:13px}"
+    "td,th{padding:4px 7px;text-align:right;white-space:nowrap;font-weight:normal}"
+    "td{border:1px solid #e4e4e4;min-width:2em}.guesses th{vertical-align:bottom}"
+    "th bdi{display:inline-block;max-inline-size:14em;overflow:hidden;text-overflow:ellipsis;"
+    "vertical-align:bottom}.guesses bdi{writing-mode:vertical-rl;rotate:180deg;text-align:left}"
+    ".pictures{display:flex;flex-wrap:wrap;gap:10px}img{image-rendering:pixelated}"
+    "figure{margin:0;width:128px;font-size:12px}figure img{width:128px}small{color:#666}"
+    "figcaption bdi{display:block;overflow:hidden;text-overflow:ellipsis;white-space:nowrap}"
+    ".filters img{width:56px}";
+
+/* Isolated, so that a name in a right-to-left script leaves its neighbours in their order. */
+static void write_name(FILE *to, const char *before, const char *name, const char *after)
+{
+    fprintf(to, "%s<bdi title='", before);
+    wick_xml_write_text(to, name);
+    fputs("'>", to);
+    wick_xml_write_text(to, name);
+    fprintf(to, "</bdi>%s", after);
+}
+
+static wick_status write_picture(FILE *to, const uint8_t *pixels, wick_shape shape)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    uint8_t *png = NULL;
+    size_t size = 0;
+    WICK_TRY(wick_png_encode(pixels, shape, &png, &size));
+    fputs("<img alt='' src='data:image/png;base64,", to);
+    for (size_t i = 0; i < size; i += 3) {
+        uint32_t bits = 0;
+        for (size_t k = i; k < i + 3; k++)
+            bits = bits << 8 | (k < size ? png[k] : 0);
+        for (size_t k = 0; k < 4; k++)
+            putc_unlocked(i + k <= size ? digits[bits >> (18 - 6 * k) & 63] : '=', to);
+    }
+    fputs("'>", to);
+    free(png);
+    return WICK_OK;
+}
+
+static void write_heading(FILE *to, const wick_run_report *report, const wick_tally *tally)
+{
+    const wick_epoch *last = &report->history[report->history_count - 1];
+    const wick_epoch *best = report->history;
+    for (const wick_epoch *epoch = best; epoch <= last; epoch++)
+        best = epoch->val.accuracy > best->val.accuracy ? epoch : best;
+    fputs("<!DOCTYPE html>\n<html lang='en'><meta charset='utf-8'>"
+          "<meta name='viewport' content='width=device-width'>\n<title>",
+          to);
+    wick_xml_write_text(to, report->info->model->name);
+    fprintf(to, "</title>\n<style>%s</style>\n", style);
+    write_name(to, "<h1>", report->info->model->name, "</h1>\n");
+    fprintf(to,
+            "<p>After epoch %" PRId64 " of %" PRId64 ", on %" PRId64 " held-out images: "
+            "<b>top-1 %.2f%%</b>, top-5 %.2f%%, loss %.4f. The best top-1 is %.2f%%, first reached "
+            "in epoch %" PRId64 ".</p>\n<p>To repeat the run:</p><pre>",
+            last->epoch, report->epochs, report->val->split->shape.n, 100 * last->val.accuracy,
+            100 * tally->top5_accuracy, last->val.loss, 100 * best->val.accuracy, best->epoch);
+    wick_xml_write_text(to, report->command);
+    fputs("</pre>\n", to);
+}
+
+static wick_status write_curves(FILE *to, const wick_run_report *report)
+{
+    enum { EPOCH, TRAIN_LOSS, VAL_LOSS, TRAIN_ACCURACY, VAL_ACCURACY, RATE, COLUMNS };
+    const int count = (int)report->history_count;
+    double *values = malloc((size_t)count * COLUMNS * sizeof *values);
+    if (!values)
+        return wick_fail_allocation();
+    wick_series series[COLUMNS];
+    for (int c = 0; c < COLUMNS; c++) {
+        double *column = values + (ptrdiff_t)c * count;
+        series[c] = (wick_series){c % 2 ? "training" : "held out", values, column, count, false};
+        for (int i = 0; i < count; i++) {
+            const wick_epoch *at = &report->history[i];
+            column[i] =
+                (double[]){(double)at->epoch,        at->train.loss,         at->val.loss,
+                           100 * at->train.accuracy, 100 * at->val.accuracy, at->learning_rate}[c];
+        }
+    }
+    series[RATE].name = NULL;
+    const wick_chart charts[] = {
+        {"Loss", "epoch", "cross-entropy", false, true, &series[TRAIN_LOSS], 2},
+        {"Accuracy", "epoch", "%", false, false, &series[TRAIN_ACCURACY], 2},
+        {"Learning rate", "epoch", "", false, true, &series[RATE], 1}};
+    fputs("<div class='charts'>\n", to);
+    for (int i = 0; i < WICK_LENGTH(charts); i++)
+        wick_svg_write_charts(to, &charts[i], 1);
+    fputs("</div>\n", to);
+    free(values);
+    return WICK_OK;
+}
+
+static void write_matrix(FILE *to, const wick_weights_info *info, const wick_tally *tally)
+{
+    fputs("<h2>Confusion matrix</h2>\n<p>A row is the true class, and a column the guess.", to);
+    if (tally->shown_count < info->model->classes)
+        fprintf(to,
+                " These are %d of the %" PRId64 " classes, chosen by the commonest confusions; "
+                "<code>wick eval --csv</code> gives all.",
+                tally->shown_count, info->model->classes);
+    fputs("</p>\n<div class='scroll'><table><tr class='guesses'><th>", to);
+    for (int i = 0; i < tally->shown_count; i++)
+        write_name(to, "<th>", info->class_names[tally->shown[i]], "");
+    for (int row = 0; row < tally->shown_count; row++) {
+        const int32_t label = tally->shown[row];
+        write_name(to, "\n<tr><th>", info->class_names[label], "");
+        for (int i = 0; i < tally->shown_count; i++) {
+            const int64_t count = wick_tally_cell(tally, label, tally->shown[i]);
+            /* The root keeps a rare confusion visible beside the diagonal. */
+            if (count > 0)
+                fprintf(to, "<td style='background:rgba(%s,%.2f)'>%" PRId64,
+                        i == row ? "0,114,178" : "213,94,0",
+                        0.6 * sqrt((double)count / (double)tally->classes[label].count), count);
+            else
+                fputs("<td>", to);
+        }
+    }
+    fputs("</table></div>\n", to);
+}
+
+static void write_share(FILE *to, int64_t part, int64_t whole)
+{
+    fputs("<td>", to);
+    if (whole > 0)
+        fprintf(to, "%.1f%%", 100 * (double)part / (double)whole);
+}
+
+static void write_classes(FILE *to, const wick_weights_info *info, const wick_tally *tally)
+{
+    const int64_t rows = wick_min(info->model->classes, MOST_CLASS_ROWS);
+    fprintf(to,
+            "<details%s><summary>By class (%" PRId64 " of %" PRId64 ")</summary>"
+            "<table><tr><th><th>images<th>accuracy<th>precision",
+            rows <= WICK_MOST_SHOWN_CLASSES ? " open" : "", rows, info->model->classes);
+    for (int64_t c = 0; c < rows; c++) {
+        const wick_class_tally *class = &tally->classes[c];
+        write_name(to, "\n<tr><th>", info->class_names[c], "");
+        fprintf(to, "<td>%" PRId64, class->count);
+        write_share(to, class->correct, class->count);
+        write_share(to, class->correct, class->guessed);
+    }
+    fputs("</table></details>\n", to);
+}
+
+/* The mistakes with the highest loss, worst first. `worst` has a spare place at its end. */
+static int find_worst(const wick_verdict *verdicts, int64_t samples, int64_t *worst)
+{
+    int count = 0;
+    for (int64_t i = 0; i < samples; i++) {
+        if (verdicts[i].rank == 0)
+            continue;
+        int place = count;
+        for (; place > 0 && verdicts[worst[place - 1]].loss < verdicts[i].loss; place--)
+            worst[place] = worst[place - 1];
+        worst[place] = i;
+        count += count < MOST_MISTAKES;
+    }
+    return count;
+}
+
+static wick_status write_mistakes(FILE *to, const wick_run_report *report)
+{
+    const wick_model *model = report->info->model;
+    const wick_split *split = report->val->split;
+    const int64_t side = wick_max(wick_max(model->height, model->width), LONGEST_SIDE);
+    const wick_shape shape = wick_shape_images(1, model->channels == 3 ? 3 : 1,
+                                               wick_divide_up(model->height * LONGEST_SIDE, side),
+                                               wick_divide_up(model->width * LONGEST_SIDE, side));
+    int64_t worst[MOST_MISTAKES + 1];
+    const int count = find_worst(report->verdicts, split->shape.n, worst);
+    fprintf(to, "<h2>Worst mistakes</h2>\n<p>%s</p><div class='pictures'>\n",
+            count ? "The highest losses: the true class, then the guess and its probability."
+                  : "None: every held-out image is classified rightly.");
+    for (int i = 0; i < count; i++) {
+        const wick_verdict *verdict = &report->verdicts[worst[i]];
+        const wick_text file = wick_split_name(split, worst[i]);
+        const char *slash = strrchr(file.text, '/');
+        uint8_t pixels[LONGEST_SIDE * LONGEST_SIDE * 3];
+        fputs("<figure title='", to);
+        wick_xml_write_text(to, file.text);
+        fputs("'>", to);
+        if (wick_split_image(split, worst[i], shape, pixels) == WICK_OK)
+            WICK_TRY(write_picture(to, pixels, shape));
+        else
+            fputs("No picture", to);
+        write_name(to, "<figcaption><b>", report->info->class_names[split->labels[worst[i]]],
+                   "</b>");
+        write_name(to, "", report->info->class_names[verdict->guess], "");
+        fprintf(to, "%.1f%%", 100 * verdict->confidence);
+        write_name(to, "<small>", slash ? slash + 1 : file.text,
+                   "</small></figcaption></figure>\n");
+    }
+    fputs("</div>\n", to);
+    return WICK_OK;
+}
+
+/* Zero is mid-grey. `values` has its channels first, and `pixels` gets them last. */
+static void draw_filter(const float *values, wick_shape shape, uint8_t *pixels)
+{
+    const int64_t area = shape.h * shape.w;
+    float largest = 1e-30F;
+    for (int64_t i = 0; i < area * shape.c; i++)
+        largest = fmaxf(largest, fabsf(values[i]));
+    for (int64_t i = 0; i < area * shape.c; i++)
+        pixels[i % area * shape.c + i / area] = (uint8_t)lroundf(128 + values[i] / largest * 127);
+}
+
+static wick_status write_filters(FILE *to, const wick_step *step)
+{
+    const wick_tensor *filters = NULL;
+    for (int i = step->graph->tensor_count - 1; i >= 0; i--) {
+        const wick_tensor *tensor = step->graph->tensors[i];
+        filters = tensor->role == WICK_WEIGHT && tensor->buffer.shape.rank == 4 ? tensor : filters;
+    }
+    if (!filters)
+        return WICK_OK;
+    const wick_shape all = filters->buffer.shape;
+    const wick_shape one = wick_shape_images(1, all.c == 3 ? 3 : 1, all.h, all.w);
+    const int64_t shown = wick_min(all.n, MOST_FILTERS);
+    write_name(to, "<h2>First-layer filters</h2>\n<p>", filters->name, "");
+    fprintf(to,
+            ": %" PRId64 " of %" PRId64 "%s. Grey is zero, and each has its own scale.</p>"
+            "<div class='pictures filters'>\n",
+            shown, all.n, one.c == all.c ? "" : ", first channel only");
+    float *values = malloc((size_t)wick_shape_count(all) * sizeof *values);
+    uint8_t *pixels = malloc((size_t)wick_shape_count(one));
+    wick_status status = values && pixels ? wick_weight_read(step->program->runtime, filters->name,
+                                                             values, wick_shape_count(all))
+                                          : wick_fail_allocation();
+    for (int64_t i = 0; i < shown && status == WICK_OK; i++) {
+        draw_filter(values + i * all.c * all.h * all.w, one, pixels);
+        status = write_picture(to, pixels, one);
+    }
+    fputs("</div>\n", to);
+    free(values);
+    free(pixels);
+    return status;
+}
+
+static wick_status write_page(FILE *to, const wick_run_report *report, wick_tally *tally)
+{
+    WICK_TRY(wick_tally_count(report->val->split, report->verdicts, report->info->model->classes,
+                              tally));
+    write_heading(to, report, tally);
+    WICK_TRY(write_curves(to, report));
+    write_matrix(to, report->info, tally);
+    write_classes(to, report->info, tally);
+    WICK_TRY(write_mistakes(to, report));
+    WICK_TRY(write_filters(to, &report->val->step));
+    fputs("</html>\n", to);
+    return WICK_OK;
+}
+
+wick_status wick_run_report_save(const wick_run_report *report, const char *path)
+{
+    wick_file file;
+    WICK_TRY(wick_file_begin(path, &file));
+    wick_tally tally;
+    wick_status status = write_page(file.stream, report, &tally);
+    wick_tally_free(&tally);
+    if (status == WICK_OK && ferror(file.stream))
+        status = wick_fail(WICK_FAILED, "cannot write %s: %s", path, strerror(errno));
+    return wick_file_finish(&file, status);
+}
