@@ -3,6 +3,7 @@
 #include "cli/progress.h"
 #include "cli/run_flags.h"
 #include "data/loading.h"
+#include "report/run.h"
 #include "train/clock.h"
 
 #include <inttypes.h>
@@ -68,6 +69,23 @@ static void print_epoch(void *context, const wick_epoch *epoch)
     cli_json_real("lr", epoch->learning_rate);
     cli_json_real("seconds", epoch->seconds);
     cli_json_close('}');
+}
+
+/* A run is worth more than its report, so a failure here does not end it. */
+static void refresh_report(void *context)
+{
+    const wick_trainer *trainer = &((job *)context)->trainer;
+    const wick_run_report report = {.info = &trainer->info,
+                                    .command = trainer->training.command,
+                                    .history = trainer->folder.epochs,
+                                    .history_count = trainer->folder.epoch_count,
+                                    .epochs = trainer->epochs,
+                                    .val = &trainer->val,
+                                    .verdicts = trainer->verdicts};
+    char path[PATH_MAX + sizeof "/report.html"];
+    snprintf(path, sizeof path, "%s/report.html", trainer->folder.path.text);
+    if (wick_run_report_save(&report, path) != WICK_OK)
+        cli_notice("the report is out of date: %s", wick_last_error());
 }
 
 static void describe(const wick_trainer *trainer)
@@ -198,6 +216,7 @@ static wick_status train(cli_arguments *arguments, job *work)
                               .command = work->flags.command,
                               .on_progress = show_progress,
                               .on_epoch = print_epoch,
+                              .on_scored = refresh_report,
                               .context = work,
                               .stop = &interrupted};
     WICK_TRY(training.resume ? open_old_run(arguments, work, &training)

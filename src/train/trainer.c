@@ -171,7 +171,8 @@ wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *traini
         WICK_TRY(load_weights(trainer));
     WICK_TRY(wick_evaluation_open(runtime, &trainer->info, &set->splits[wick_dataset_held_out(set)],
                                   spec.batch, &trainer->val));
-    return open_folder(trainer);
+    trainer->verdicts = calloc((size_t)trainer->val.split->shape.n, sizeof *trainer->verdicts);
+    return trainer->verdicts ? open_folder(trainer) : wick_fail_allocation();
 }
 
 void wick_trainer_close(wick_trainer *trainer)
@@ -179,6 +180,7 @@ void wick_trainer_close(wick_trainer *trainer)
     wick_saver_close(&trainer->saver);
     wick_run_folder_close(&trainer->folder);
     free(trainer->counted);
+    free(trainer->verdicts);
     wick_feed_close(&trainer->val);
     wick_feed_close(&trainer->train);
     free((void *)trainer->info.class_names);
@@ -278,6 +280,8 @@ static wick_status keep_epoch(wick_trainer *trainer, const wick_epoch *epoch)
     WICK_TRY(finish_saving(trainer));
     WICK_TRY(wick_run_folder_claim(&trainer->folder, saves));
     WICK_TRY(wick_run_folder_record(&trainer->folder, epoch));
+    if (trainer->training.on_scored)
+        trainer->training.on_scored(trainer->training.context);
     trainer->at.scored = epoch->steps;
     if (saves && (!trainer->at.best.epoch || epoch->val.accuracy > record->accuracy ||
                   (epoch->val.accuracy == record->accuracy && epoch->val.loss < record->loss)))
@@ -293,7 +297,8 @@ static wick_status run_epoch(wick_trainer *trainer, int64_t number)
     const double began = wick_seconds();
     wick_epoch epoch = {.epoch = number};
     WICK_TRY(train_epoch(trainer, &epoch));
-    wick_status status = wick_evaluate(&trainer->val, trainer->training.stop, &epoch.val);
+    wick_status status =
+        wick_evaluate_each(&trainer->val, trainer->training.stop, &epoch.val, trainer->verdicts);
     epoch.seconds = wick_seconds() - began;
     if (status == WICK_OK)
         status = keep_epoch(trainer, &epoch);

@@ -29,6 +29,8 @@ typedef struct {
      * on disk, when the next may be under way. */
     void (*on_progress)(void *context, const wick_progress *progress);
     void (*on_epoch)(void *context, const wick_epoch *epoch);
+    /* Comes as soon as an epoch is scored, while the runtime still holds its weights. */
+    void (*on_scored)(void *context);
     void *context;
     const volatile sig_atomic_t *stop; /* once set, the run is saved and ends */
 } wick_training;
@@ -39,6 +41,7 @@ typedef struct {
     wick_weights_info info;
     wick_optimizer optimizer;
     wick_feed train, val;
+    wick_verdict *verdicts; /* of the latest evaluation */
     wick_run_folder folder;
     int64_t epochs, steps; /* of the whole run; each pass of an accumulated update is a step */
 
