@@ -226,6 +226,7 @@ wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, int64_t budge
     for (int t = 0; t < plan->task_count; t++)
         if (plan->tasks[t].repeated)
             most += (size_t)plan->tasks[t].node->output_slots;
+    plan->block_count = 0;
     plan->blocks = calloc(most, sizeof *plan->blocks);
     whereabouts *tensors = calloc((size_t)graph->tensor_count + 1, sizeof *tensors);
     const bool allocated = plan->blocks && tensors;

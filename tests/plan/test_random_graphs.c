@@ -193,6 +193,31 @@ static void the_second_queue_may_run_early_or_late(void **state)
     assert_true(on_gpu() || mock_seen.deferred > 0);
 }
 
+/* Rare among random graphs: the last task beside a filter gradient is also the last to read its x.
+ */
+static void nothing_overwrites_what_the_second_queue_may_still_read(void **state)
+{
+    for (int distance = 0; distance < 24; distance++) {
+        static const wick_op aside = {.name = "aside", .leads_to_update = true};
+        static const wick_op in_place = {.name = "in_place", .overwrites = WICK_SLOT(0)};
+        wick_graph *graph = wick_graph_new(WICK_FP32, WICK_TRAINING);
+        wick_tensor *other = wick_images(graph, 1, 1, 1, 1);
+        wick_tensor *x = WICK_APPLY(graph, &in_place, NULL, other);
+        WICK_APPLY(graph, &aside, NULL, x);
+        for (int i = 0; i < distance; i++)
+            other = WICK_APPLY(graph, &in_place, NULL, other);
+        WICK_APPLY(graph, &in_place, NULL, x);
+        wick_plan plan;
+        assert_ok(
+            wick_plan_create(graph, WICK_STAGE_REUSE | WICK_STAGE_OVERLAP, WICK_NO_LIMIT, &plan));
+        const bool beside = plan.tasks[1].finish == plan.task_count - 1;
+        assert_true(beside || distance > 0);
+        assert_int_equal(plan.blocks[plan.block_count - 1].overwrites < 0, beside);
+        wick_plan_free(&plan);
+        wick_graph_free(graph);
+    }
+}
+
 static void all_stages_together_match_the_unplanned_run(void **state)
 {
     for (int seed = 0; seed < seed_count(100); seed++) {
@@ -257,6 +282,7 @@ int main(void)
         TEST(sharing_memory_changes_no_bit),
         TEST(recomputation_changes_no_bit),
         TEST(the_second_queue_may_run_early_or_late),
+        cmocka_unit_test(nothing_overwrites_what_the_second_queue_may_still_read),
         TEST(all_stages_together_match_the_unplanned_run),
         TEST(inference_matches_the_unplanned_run),
     };
