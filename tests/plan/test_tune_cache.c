@@ -64,8 +64,8 @@ static void the_key_holds_the_device_and_its_settings(void **state)
     assert_true(must_tune_as_usual());
     for (int i = 0; i < 4; i++) {
         wick_runtime *runtime = open_mock(usual);
-        runtime->device->description[0] ^= i == 0;
-        runtime->device->libraries[0] ^= i == 1;
+        if (i < 2)
+            *(i ? runtime->device->libraries : runtime->device->description) = '?';
         runtime->device->precision = i == 2 ? WICK_TF32 : WICK_FP32;
         runtime->options.deterministic = i == 3;
         assert_true(must_tune(runtime, small_conv(WICK_FORWARD), i == 3 ? "slow" : "fast"));
