@@ -23,8 +23,8 @@ static const char style[] =
     "th bdi{display:inline-block;max-inline-size:14em;overflow:hidden;text-overflow:ellipsis;"
     "vertical-align:bottom}.guesses bdi{writing-mode:vertical-rl;rotate:180deg;text-align:left}"
     ".pictures{display:flex;flex-wrap:wrap;gap:10px}img{image-rendering:pixelated}"
-    "figure{margin:0;width:128px;font-size:12px}figure img{width:128px}small{color:#666}"
-    "figcaption bdi{display:block;overflow:hidden;text-overflow:ellipsis;white-space:nowrap}"
+    "figure{margin:0;width:128px;font-size:12px}figure img{width:128px}.file{color:#666}"
+    "figcaption div{overflow:hidden;text-overflow:ellipsis;white-space:nowrap}"
     ".filters img{width:56px}";
 
 /* Isolated, so that a name in a right-to-left script leaves its neighbours in their order. */
@@ -185,10 +185,11 @@ static wick_status write_mistakes(FILE *to, const wick_run_report *report)
     const wick_shape shape = wick_shape_images(1, model->channels == 3 ? 3 : 1,
                                                wick_divide_up(model->height * LONGEST_SIDE, side),
                                                wick_divide_up(model->width * LONGEST_SIDE, side));
+    char *const *names = report->info->class_names;
     int64_t worst[MOST_MISTAKES + 1];
     const int count = find_worst(report->verdicts, split->shape.n, worst);
     fprintf(to, "<h2>Worst mistakes</h2>\n<p>%s</p><div class='pictures'>\n",
-            count ? "The highest losses: the true class, then the guess and its probability."
+            count ? "The highest loss first. Point at a picture for its path."
                   : "None: every held-out image is classified rightly.");
     for (int i = 0; i < count; i++) {
         const wick_verdict *verdict = &report->verdicts[worst[i]];
@@ -202,12 +203,11 @@ static wick_status write_mistakes(FILE *to, const wick_run_report *report)
             WICK_TRY(write_picture(to, pixels, shape));
         else
             fputs("No picture", to);
-        write_name(to, "<figcaption><b>", report->info->class_names[split->labels[worst[i]]],
-                   "</b>");
-        write_name(to, "", report->info->class_names[verdict->guess], "");
-        fprintf(to, "%.1f%%", 100 * verdict->confidence);
-        write_name(to, "<small>", slash ? slash + 1 : file.text,
-                   "</small></figcaption></figure>\n");
+        write_name(to, "<figcaption><div>is ", names[split->labels[worst[i]]], "</div>");
+        write_name(to, "<div>guess ", names[verdict->guess], "</div>");
+        fprintf(to, "at %.1f%%", 100 * verdict->confidence);
+        write_name(to, "<div class='file'>", slash ? slash + 1 : file.text, "</div>");
+        fputs("</figcaption></figure>\n", to);
     }
     fputs("</div>\n", to);
     return WICK_OK;

@@ -55,7 +55,7 @@ static void the_worst_mistakes_come_first_and_names_stay_text(void **state)
     assert_int_equal(occurrences(page, "<figure"), 2);
     assert_int_equal(occurrences(page, "src='data:image/png;base64,iVBORw0KGgo"), 2);
     assert_contains(strstr(page, "title='#9'"), "title='#4'");
-    assert_contains(page, "</bdi>57.6%"); /* e / (e + 2) */
+    assert_contains(page, ">class-1</bdi></div>at 57.6%"); /* e / (e + 2) */
     assert_int_equal(occurrences(page, "rgba(213"), 1);
     assert_contains(page, "</html>\n");
     free(page);
