@@ -140,6 +140,9 @@ static void bad_usage_exits_2_before_training(void **state)
         {TRAIN " --size 2", "tiny.wick:2:"},
         {TRAIN " --classes 3", "has 4 classes"},
         {TRAIN " --augment cutout=8", "smaller than the 8x8 images"},
+        {TRAIN " --freeze d", "no layer \"d\" to freeze"},
+        {TRAIN " --std 0", "--std takes"},
+        {TRAIN " --mean 0.1,0.2", "each of the 1 channels"},
         {TRAIN " --data nowhere", "nowhere"},
         {TRAIN " --weights short.safetensors", "short.safetensors"},
         {TRAIN " --out tiny.wick/run", "cannot write to tiny.wick/run"},
@@ -217,6 +220,37 @@ static void a_signal_saves_and_exits_130(void **state)
     kill(child, SIGINT);
     expect_end(child, line, 130, "wick train --resume run");
     expect("eval run" ON_CPU, 0, "20 images");
+}
+
+static void a_resumed_run_takes_its_own_flags(void **state)
+{
+    (void)state;
+#define FLAGS " --deterministic --batch 20 --lr 0.1 --seed 5 --nesterov --mean 0.3 --size 9"
+    expect(TRAIN FLAGS " --out whole", 0, "epoch 2/2");
+    expect(TRAIN FLAGS " --out run --stop-after 12", 0, "epoch 1/2");
+    assert_contains(errors, "stopped after step 12; continue with: wick train --resume run");
+    assert_int_equal(unlink("tiny.wick"), 0);
+    expect("train --resume run --batch 8", 2, "keeps its --batch");
+    expect("train --resume run --out other", 2, "keeps its --out");
+    expect("train --resume run --stop-after 12", 2, "at step 12 already");
+    expect("train --resume run --epochs 1", 2, "at step 12 already");
+    expect("train small-cnn --resume run", 2, "keeps its model");
+    expect("train --resume set", 2, "set/checkpoint.safetensors");
+    expect("train --resume run/weights.safetensors --batch 20 --json", 0, "");
+    assert_int_equal(parse_lines("epoch"), 1);
+    char *whole = NULL;
+    size_t size = 0;
+    assert_ok(wick_file_read("whole/checkpoint.safetensors", 1 << 20, &whole, &size));
+    read_into(&output, "run/checkpoint.safetensors");
+    assert_memory_equal(output, whole, size);
+    free(whole);
+
+    expect("train --resume run", 0, "");
+    assert_contains(errors, "the run is complete");
+    expect("train --resume run --steps 30 --stop-after 20", 0, "");
+    expect("train --resume run", 0, "epoch 4/4");
+    expect("train --resume run --epochs 5", 0, "epoch 5/5");
+    expect("eval run/checkpoint.safetensors" ON_CPU, 0, "20 images");
 }
 
 static void bench_times_and_profiles(void **state)
@@ -336,6 +370,7 @@ int main(void)
         WITH_FILES(eval_repeats_the_last_epochs_score),
         WITH_FILES(a_run_is_never_replaced_unasked),
         WITH_FILES(a_signal_saves_and_exits_130),
+        WITH_FILES(a_resumed_run_takes_its_own_flags),
         WITH_FILES(bench_times_and_profiles),
         WITH_FILES(tune_lists_each_pass_fastest_first),
         WITH_FILES(the_largest_batch_trains_and_one_more_does_not),
