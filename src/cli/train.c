@@ -26,17 +26,23 @@ typedef struct {
     wick_trainer trainer;
 } job;
 
+/* The first signal ends the run in good order, and a later Ctrl-C ends the process. Launchers such
+ * as timeout send one signal twice, to the process and to its group, which must not count. */
 static void note_interruption(int number)
 {
-    (void)number;
+    static _Atomic double first;
+    if (!interrupted)
+        first = wick_seconds();
     interrupted = 1;
+    if (number == SIGINT && wick_seconds() - first > 0.5) {
+        signal(SIGINT, SIG_DFL);
+        raise(SIGINT);
+    }
 }
 
-/* The first signal ends the run in good order; a second ends the process. */
 static void catch_interruptions(void)
 {
-    struct sigaction action = {.sa_handler = note_interruption,
-                               .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    struct sigaction action = {.sa_handler = note_interruption, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
 }

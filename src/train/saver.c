@@ -4,10 +4,12 @@
 #include <string.h>
 
 /* The checkpoint goes first: resuming saves again, and so repairs the others after a kill. */
-static wick_status write_files(const wick_run_folder *folder, const wick_checkpoint *checkpoint)
+static wick_status write_files(wick_saver *saver, const wick_run_folder *folder,
+                               const wick_checkpoint *checkpoint)
 {
     const wick_position *position = &checkpoint->position;
     WICK_TRY(wick_checkpoint_save(checkpoint, wick_run_checkpoint(folder->path.text).text));
+    saver->saved_step = position->state.batches;
     return wick_run_folder_save(folder, &checkpoint->weights,
                                 position->best.steps == position->state.batches);
 }
@@ -15,7 +17,7 @@ static wick_status write_files(const wick_run_folder *folder, const wick_checkpo
 static void *write_in_background(void *context)
 {
     wick_saver *saver = context;
-    saver->status = write_files(saver->folder, &saver->checkpoint);
+    saver->status = write_files(saver, saver->folder, &saver->checkpoint);
     /* The last error belongs to this thread. */
     snprintf(saver->error, sizeof saver->error, "%s", wick_last_error());
     saver->busy = false;
@@ -62,7 +64,7 @@ wick_status wick_saver_begin(wick_saver *saver, const wick_run_folder *folder,
     wick_runtime *runtime = checkpoint->weights.runtime;
     wick_runtime *copy = &saver->copy;
     if (!saver->in_background || !(copy->variables || allocate_copy(&checkpoint->weights, copy)))
-        return write_files(folder, checkpoint);
+        return write_files(saver, folder, checkpoint);
     for (int i = 0; i < copy->variable_count; i++) {
         const wick_buffer *from = &wick_variable_find(runtime, copy->variables[i].name)->values;
         WICK_TRY(runtime->device->download(runtime->device, copy->variables[i].values.data,

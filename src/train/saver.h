@@ -10,6 +10,7 @@
 
 typedef struct {
     bool in_background;
+    int64_t saved_step; /* of the latest checkpoint that was written, or 0 */
 
     const wick_run_folder *folder;
     wick_checkpoint checkpoint;

@@ -324,6 +324,9 @@ wick_status wick_trainer_run(wick_trainer *trainer)
     if (status == WICK_INTERRUPTED)
         WICK_TRY(begin_saving(trainer));
     WICK_TRY(finish_saving(trainer));
+    if (status == WICK_NOT_FINITE && trainer->saver.saved_step)
+        return wick_fail(status, "%s. %s keeps its checkpoint of step %" PRId64, wick_last_error(),
+                         trainer->folder.path.text, trainer->saver.saved_step);
     if (status != WICK_INTERRUPTED)
         return status;
     if (!trainer->training.stop || !*trainer->training.stop)

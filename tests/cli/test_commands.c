@@ -213,13 +213,18 @@ static void a_run_is_never_replaced_unasked(void **state)
 static void a_signal_saves_and_exits_130(void **state)
 {
     (void)state;
-    const char *line = TRAIN " --epochs 100000 --save-every 100000 --out run";
-    const pid_t child = start(line);
-    for (int i = 0; i < 3000 && access("run/metrics.csv", F_OK) != 0; i++)
-        usleep(10000);
-    kill(child, SIGINT);
-    expect_end(child, line, 130, "wick train --resume run");
-    expect("eval run" ON_CPU, 0, "20 images");
+    const char *line = TRAIN " --epochs 100000 --save-every 100000 --out run --overwrite";
+    const int signals[] = {SIGINT, SIGTERM};
+    for (int k = 0; k < WICK_LENGTH(signals); k++) {
+        const pid_t child = start(line);
+        for (int i = 0; i < 3000 && access("run/metrics.csv", F_OK) != 0; i++)
+            usleep(10000);
+        for (int i = 0; i < 3; i++, usleep(200)) /* launchers repeat a signal */
+            kill(child, signals[k]);
+        expect_end(child, line, 130, "wick train --resume run");
+        expect("eval run/checkpoint.safetensors" ON_CPU, 0, "20 images");
+        assert_int_equal(unlink("run/metrics.csv"), 0);
+    }
 }
 
 static void a_resumed_run_takes_its_own_flags(void **state)

@@ -227,7 +227,7 @@ static void a_diverged_run_keeps_its_last_finite_checkpoint(void **state)
     assert_ok(train(.out = "whole"));
     assert_ok(train(.out = "run", .stop_after = PASSES));
     assert_fails(train(.out = "run", .recipe = "lr=1e38 weight-decay=1e9", .resume = true),
-                 WICK_NOT_FINITE, "step 1");
+                 WICK_NOT_FINITE, "run keeps its checkpoint of step 10");
     assert_ok(train(.out = "run", .resume = true));
     assert_same_runs("whole", "run");
 }
