@@ -20,8 +20,10 @@ foreach(source ${test_sources})
   # A program that could only skip, for want of a GPU, exits 77.
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77
                        ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
+  if(source MATCHES "/cli/[^/]*$")
+    add_dependencies(${name} wick)
+  endif()
 endforeach()
-add_dependencies(test_commands wick)
 
 # This one links cuDNN itself, and needs no GPU.
 if(TARGET wick_cudnn)

@@ -50,7 +50,7 @@ typedef struct {
     double low, high, tick;
 } axis;
 
-static axis axis_over(double low, double high, bool logarithmic)
+static axis axis_over(double low, double high, bool logarithmic, bool whole)
 {
     if (low > high)
         low = high = 0;
@@ -60,7 +60,7 @@ static axis axis_over(double low, double high, bool logarithmic)
     double tick = pow(10, floor(log10(least)));
     for (int i = 0; tick < least; i++)
         tick *= i == 1 ? 2.5 : 2; /* 1, 2, 5, 10 */
-    tick = logarithmic ? ceil(least / 2) : tick;
+    tick = logarithmic ? ceil(least / 2) : whole ? ceil(tick) : tick;
     return (axis){tick * floor(low / tick), tick * ceil(high / tick), tick};
 }
 
@@ -82,6 +82,7 @@ static void find_axes(const wick_chart *chart, axis *across, axis *up)
 {
     *across = (axis){.low = INFINITY, .high = -INFINITY};
     *up = chart->y_from_zero ? (axis){.low = 0} : *across;
+    bool whole = true; /* there is no epoch 1.5 */
     for (int s = 0; s < chart->series_count; s++) {
         for (int i = 0; i < chart->series[s].count; i++) {
             double x = 0;
@@ -89,11 +90,12 @@ static void find_axes(const wick_chart *chart, axis *across, axis *up)
             if (point_at(chart, &chart->series[s], i, &x, &y)) {
                 *across = (axis){.low = fmin(across->low, x), .high = fmax(across->high, x)};
                 *up = (axis){.low = fmin(up->low, y), .high = fmax(up->high, y)};
+                whole &= x == floor(x);
             }
         }
     }
-    *across = axis_over(across->low, across->high, chart->log_x);
-    *up = axis_over(up->low, up->high, false);
+    *across = axis_over(across->low, across->high, chart->log_x, whole);
+    *up = axis_over(up->low, up->high, false, false);
 }
 
 static void write_label(FILE *to, double x, double y, const char *anchor, const char *attributes,

@@ -1,105 +1,5 @@
-/* Runs the built command, and checks its exit codes, messages and JSON. */
-#include "data/fixture.h"
-#include "io/file.h"
-
-#include <cJSON.h>
-#include <limits.h>
-#include <signal.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
-
-#define ON_CPU " --device cpu --threads 1"
-#define TRAIN "train tiny.wick --data set" ON_CPU
-
-static char program[PATH_MAX + 16];
-static char *output, *errors; /* of the latest command */
-static cJSON *json;           /* the latest that was parsed */
-
-static void read_into(char **text, const char *path)
-{
-    size_t size = 0;
-    free(*text);
-    *text = NULL;
-    assert_ok(wick_file_read(path, 1 << 24, text, &size));
-}
-
-/* The line is split at its spaces. */
-static pid_t start(const char *line)
-{
-    fflush(NULL);
-    const pid_t child = fork();
-    assert_true(child >= 0);
-    if (child > 0)
-        return child;
-    char *words[64] = {program, strtok(strdup(line), " ")};
-    for (int i = 1; words[i]; i++)
-        words[i + 1] = strtok(NULL, " ");
-    if (freopen("output", "w", stdout) && freopen("errors", "w", stderr))
-        execv(program, words);
-    _exit(127);
-}
-
-static void expect_end(pid_t child, const char *line, int code, const char *words)
-{
-    int status = 0;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    read_into(&output, "output");
-    read_into(&errors, "errors");
-    if (!WIFEXITED(status) || WEXITSTATUS(status) != code)
-        fail_msg("\"%s\" ended with status 0x%x instead of exit %d: %s", line, status, code,
-                 errors);
-    assert_contains(code == 0 ? output : errors, words);
-}
-
-/* The words must be in the output of a success, or in the errors of a failure. */
-static void expect(const char *line, int code, const char *words)
-{
-    expect_end(start(line), line, code, words);
-}
-
-static void assert_keys(const cJSON *object, const char *keys)
-{
-    wick_text list = wick_text_format("%s", keys);
-    for (char *key = strtok(list.text, " "); key; key = strtok(NULL, " "))
-        if (!cJSON_HasObjectItem(object, key))
-            fail_msg("%s lacks the key %s", output, key);
-}
-
-/* Every line of the output must be an object with these keys. Keeps the last, and counts them. */
-static int parse_lines(const char *keys)
-{
-    int count = 0;
-    for (const char *line = output; *line; line++, count++) {
-        cJSON_Delete(json);
-        json = cJSON_ParseWithOpts(line, &line, false);
-        assert_true(json && *line == '\n');
-        assert_keys(json, keys);
-    }
-    return count;
-}
-
-static double number(const cJSON *object, const char *key)
-{
-    const cJSON *item = cJSON_GetObjectItem(object, key);
-    assert_true(cJSON_IsNumber(item));
-    return item->valuedouble;
-}
-
-static void write_text(const char *path, const char *text)
-{
-    write_bytes(path, text, strlen(text), false);
-}
-
-static int set_up(void **state)
-{
-    if (enter_folder(state) || mkdir("set", 0700))
-        return -1;
-    write_split("set/train", 200);
-    write_text("tiny.wick", "input channels=1 height=8 width=8 classes=99\n"
-                            "a: conv out=4 kernel=3\nrelu\nb: conv out=4 kernel=3\nrelu\nflatten\n"
-                            "c: linear out=classes\nrecipe epochs=2 batch=32 lr=0.05\n");
-    return 0;
-}
+/* Help, bad usage, and the commands that measure. */
+#include "cli/command.h"
 
 static void help_has_examples_for_every_command(void **state)
 {
@@ -167,95 +67,6 @@ static void other_failures_have_their_own_codes(void **state)
     expect("bench vgg16 --batch 1024 --memory-limit=3GiB" ON_CPU, 3, "vgg16 at batch 1024 needs");
     expect("bench vgg16 --memory-limit 1MB" ON_CPU, 3, "976.6 KiB is allowed. No batch fits");
     expect(TRAIN " --lr 1e30", 4, "at step 2");
-}
-
-static void eval_repeats_the_last_epochs_score(void **state)
-{
-    (void)state;
-    expect(TRAIN " --out deep/run --json", 0, "");
-    assert_int_equal(parse_lines("epoch train_loss val_loss val_accuracy seconds"), 2);
-    assert_true(number(json, "epoch") == 2);
-    const double loss = number(json, "val_loss");
-    read_into(&output, "deep/run/metrics.csv");
-    assert_contains(output, "val_loss,val_accuracy,lr,seconds\n1,6,");
-    assert_contains(output, "\n2,12,");
-
-    expect("eval deep/run --json --batch 7" ON_CPU, 0, "");
-    assert_int_equal(parse_lines("count loss accuracy"), 1);
-    assert_true(number(json, "count") == 20);
-    assert_float_equal(number(json, "loss"), loss, 1e-5);
-    expect("eval deep/run/best.safetensors --split train" ON_CPU, 0, "180 images");
-    expect("eval deep/run --data ./set/" ON_CPU, 0, "20 images");
-    expect("eval deep/run --split test" ON_CPU, 2, "no test split");
-    write_split("other", 50);
-    expect("eval deep/run --data ." ON_CPU, 0, "50 images");
-
-    expect(TRAIN " --weights deep/run --lr 0 --epochs 1 --json", 0, "");
-    parse_lines("");
-    assert_float_equal(number(json, "val_loss"), loss, 1e-5);
-    expect(TRAIN " --weights deep/run --size 9", 2, "c.weight");
-}
-
-static void a_run_is_never_replaced_unasked(void **state)
-{
-    (void)state;
-    expect(TRAIN, 0, "epoch 2/2");
-    expect(TRAIN " --epochs 1", 0, "epoch 1/1");
-    assert_contains(errors, "runs/tiny-2");
-    expect(TRAIN " --out runs/tiny-1", 2, "--overwrite");
-    expect(TRAIN " --out runs/tiny-1 --overwrite --lr 1e30", 4, "");
-    expect("eval runs/tiny-1/best.safetensors" ON_CPU, 0, "accuracy");
-    expect(TRAIN " --out runs/tiny-1 --overwrite --epochs 1", 0, "");
-    read_into(&output, "runs/tiny-1/metrics.csv");
-    assert_null(strstr(output, "\n2,"));
-}
-
-static void a_signal_saves_and_exits_130(void **state)
-{
-    (void)state;
-    const char *line = TRAIN " --epochs 100000 --save-every 100000 --out run --overwrite";
-    const int signals[] = {SIGINT, SIGTERM};
-    for (int k = 0; k < WICK_LENGTH(signals); k++) {
-        const pid_t child = start(line);
-        for (int i = 0; i < 3000 && access("run/metrics.csv", F_OK) != 0; i++)
-            usleep(10000);
-        for (int i = 0; i < 3; i++, usleep(200)) /* launchers repeat a signal */
-            kill(child, signals[k]);
-        expect_end(child, line, 130, "wick train --resume run");
-        expect("eval run/checkpoint.safetensors" ON_CPU, 0, "20 images");
-        assert_int_equal(unlink("run/metrics.csv"), 0);
-    }
-}
-
-static void a_resumed_run_takes_its_own_flags(void **state)
-{
-    (void)state;
-#define FLAGS " --deterministic --batch 20 --lr 0.1 --seed 5 --nesterov --mean 0.3 --size 9"
-    expect(TRAIN FLAGS " --out whole", 0, "epoch 2/2");
-    expect(TRAIN FLAGS " --out run --stop-after 12", 0, "epoch 1/2");
-    assert_contains(errors, "stopped after step 12; continue with: wick train --resume run");
-    assert_int_equal(unlink("tiny.wick"), 0);
-    expect("train --resume run --batch 8", 2, "keeps its --batch");
-    expect("train --resume run --out other", 2, "keeps its --out");
-    expect("train --resume run --stop-after 12", 2, "at step 12 already");
-    expect("train --resume run --epochs 1", 2, "at step 12 already");
-    expect("train small-cnn --resume run", 2, "keeps its model");
-    expect("train --resume set", 2, "set/checkpoint.safetensors");
-    expect("train --resume run/weights.safetensors --batch 20 --json", 0, "");
-    assert_int_equal(parse_lines("epoch"), 1);
-    char *whole = NULL;
-    size_t size = 0;
-    assert_ok(wick_file_read("whole/checkpoint.safetensors", 1 << 20, &whole, &size));
-    read_into(&output, "run/checkpoint.safetensors");
-    assert_memory_equal(output, whole, size);
-    free(whole);
-
-    expect("train --resume run", 0, "");
-    assert_contains(errors, "the run is complete");
-    expect("train --resume run --steps 30 --stop-after 20", 0, "");
-    expect("train --resume run", 0, "epoch 4/4");
-    expect("train --resume run --epochs 5", 0, "epoch 5/5");
-    expect("eval run/checkpoint.safetensors" ON_CPU, 0, "20 images");
 }
 
 static void bench_times_and_profiles(void **state)
@@ -360,22 +171,12 @@ static void max_batch_compares_sweeps_and_refuses(void **state)
     assert_contains(errors, "the recipe's optimiser (adamw) needs more memory");
 }
 
-#define WITH_FILES(test) cmocka_unit_test_setup_teardown(test, set_up, remove_folder)
-
 int main(void)
 {
-    /* The command is built in the folder above this program's. */
-    if (!realpath("/proc/self/exe", program))
-        return 1;
-    snprintf(strrchr(program, '/'), 16, "/../wick");
     const struct CMUnitTest tests[] = {
         WITH_FILES(help_has_examples_for_every_command),
         WITH_FILES(bad_usage_exits_2_before_training),
         WITH_FILES(other_failures_have_their_own_codes),
-        WITH_FILES(eval_repeats_the_last_epochs_score),
-        WITH_FILES(a_run_is_never_replaced_unasked),
-        WITH_FILES(a_signal_saves_and_exits_130),
-        WITH_FILES(a_resumed_run_takes_its_own_flags),
         WITH_FILES(bench_times_and_profiles),
         WITH_FILES(tune_lists_each_pass_fastest_first),
         WITH_FILES(the_largest_batch_trains_and_one_more_does_not),

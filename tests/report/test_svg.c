@@ -57,6 +57,8 @@ static void points_span_the_plot(void **state)
     draw((double[]){1, 4, 16}, (double[]){0, 50, 100}, 3, true);
     assert_contains(written, "points='80,268 385,158 690,48 '");
     assert_contains(written, ">16<");
+    draw((double[]){1, 2, 3}, (double[]){0, 50, 100}, 3, false);
+    assert_null(strstr(written, ">1.5<"));
 }
 
 static void awkward_series_are_drawn(void **state)
