@@ -23,14 +23,25 @@ static unsigned numerical_notes(wick_cudnn_scope *scope, wick_descriptor engine)
     return notes_of(scope, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE);
 }
 
-static bool is_acceptable(wick_cudnn_scope *scope, wick_descriptor engine, wick_precision precision)
+/* The notes that mark an engine as less exact than the precision promises. */
+static unsigned inexact_notes(const wick_conv *conv, wick_precision precision)
 {
-    unsigned inexact = 1U << CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS |
-                       1U << CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13; /* off in the third digit */
+    unsigned inexact = 1U << CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
+    /* Winograd's transforms for a larger filter are off in the third digit. */
+    if (conv->window.kernel.height > 3 || conv->window.kernel.width > 3)
+        inexact |= 1U << CUDNN_NUMERICAL_NOTE_WINOGRAD |
+                   1U << CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4 |
+                   1U << CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6 |
+                   1U << CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13;
     if (precision == WICK_FP32)
         inexact |= 1U << CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
     if (wick_precision_type(precision) != WICK_FLOAT32)
         inexact |= 1U << CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION;
+    return inexact;
+}
+
+static bool is_acceptable(wick_cudnn_scope *scope, wick_descriptor engine, unsigned inexact)
+{
     /* Compiling one takes about a second, and would do so again in every process. */
     const bool compiles =
         notes_of(scope, engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE) &
@@ -62,14 +73,13 @@ static wick_text name_of(wick_cudnn_scope *scope, wick_descriptor configuration,
 }
 
 /* A configuration that cannot be read is passed over, like one that is not wanted. */
-static void consider(wick_descriptor configuration, wick_precision precision,
-                     wick_cudnn_engines *engines)
+static void consider(wick_descriptor configuration, unsigned inexact, wick_cudnn_engines *engines)
 {
     wick_cudnn_scope scope = {.count = 0};
     wick_descriptor engine = wick_cudnn_create(&scope, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     wick_cudnn_get(&scope, configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
                    CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine);
-    bool wanted = is_acceptable(&scope, engine, precision);
+    bool wanted = is_acceptable(&scope, engine, inexact);
     const wick_text name = name_of(&scope, configuration, engine);
     for (int i = 0; i < engines->count; i++)
         wanted &= strcmp(engines->names[i].text, name.text) != 0;
@@ -107,7 +117,7 @@ wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv 
                                CUDNN_TYPE_BACKEND_DESCRIPTOR, count, configurations);
     const int64_t enough = wick_min(engines->count + most, WICK_CUDNN_MOST_ENGINES);
     for (int i = 0; i < count && engines->count < enough; i++)
-        consider(configurations[i], target->precision, engines);
+        consider(configurations[i], inexact_notes(conv, target->precision), engines);
     return wick_cudnn_close(&scope);
 }
 

@@ -8,6 +8,8 @@
 
 /* A rung this close to the fastest is good enough not to look for others. */
 #define CLOSE_ENOUGH 1.1F
+/* How many of the algorithms that were timed at a similar batch are timed again. */
+enum { FINALISTS = 4 };
 
 typedef struct {
     char text[640];
@@ -16,6 +18,7 @@ typedef struct {
 /* One convolution that this runtime has met. */
 struct wick_tuner {
     cache_key key;
+    wick_conv conv;
     wick_findings findings;
     bool timed; /* in this process */
     struct wick_tuner *next;
@@ -58,7 +61,7 @@ static wick_status recall(wick_runtime *runtime, const wick_conv *conv, struct w
     *entry = malloc(sizeof **entry);
     if (!*entry)
         return wick_fail_allocation();
-    **entry = (struct wick_tuner){.key = key, .next = runtime->tuner};
+    **entry = (struct wick_tuner){.key = key, .conv = *conv, .next = runtime->tuner};
     runtime->tuner = *entry;
     wick_tune_cache_load(key.text, &(*entry)->findings);
     return WICK_OK;
@@ -108,24 +111,52 @@ float wick_tuner_best_ms(const wick_runtime *runtime, const wick_conv *conv)
     return best ? best->ms : 0;
 }
 
-static bool is_listed(const wick_findings *findings, const char *name)
+static const wick_conv_algorithm *listed(const wick_findings *findings, const char *name)
 {
     for (int i = 0; i < findings->count; i++)
         if (strcmp(findings->algorithms[i].name, name) == 0)
-            return true;
-    return false;
+            return &findings->algorithms[i];
+    return NULL;
 }
 
-/* Appends the device's candidates that are new, each with `status` unless it cannot be used. */
+/* What is known of the same convolution at half to twice the batch, or NULL. */
+static const wick_findings *similar_findings(const wick_runtime *runtime, const wick_conv *conv)
+{
+    for (const struct wick_tuner *entry = runtime->tuner; entry; entry = entry->next) {
+        wick_conv other = *conv;
+        other.batch = entry->conv.batch;
+        if (other.batch != conv->batch && other.batch <= 2 * conv->batch &&
+            conv->batch <= 2 * other.batch &&
+            strcmp(key_of(runtime, &other).text, entry->key.text) == 0)
+            return &entry->findings;
+    }
+    return NULL;
+}
+
+static bool was_outrun(const wick_findings *findings, const char *name)
+{
+    const wick_conv_algorithm *timed = listed(findings, name);
+    int faster = 0;
+    for (int i = 0; timed && wick_algorithm_ok(timed) && i < findings->count; i++)
+        faster +=
+            wick_algorithm_ok(&findings->algorithms[i]) && findings->algorithms[i].ms < timed->ms;
+    return faster >= FINALISTS;
+}
+
+/* Appends the device's candidates that are new, each with `status` unless it cannot be used. A
+ * search tries many batches, and the ranking changes little between them, so only a thorough list
+ * has those that were outrun at a similar one. */
 static wick_status list(wick_runtime *runtime, const wick_conv *conv, bool thorough,
                         const char *status, wick_findings *findings)
 {
     wick_device *device = runtime->device;
     wick_findings offered = {.count = 0};
     WICK_TRY(device->conv_list(device, conv, thorough, offered.algorithms, &offered.count));
+    const wick_findings *similar =
+        thorough || runtime->options.deterministic ? NULL : similar_findings(runtime, conv);
     for (int i = 0; i < offered.count && findings->count < WICK_MAX_ALGORITHMS; i++) {
         wick_conv_algorithm *next = &offered.algorithms[i];
-        if (is_listed(findings, next->name))
+        if (listed(findings, next->name) || (similar && was_outrun(similar, next->name)))
             continue;
         const char *verdict = status;
         if (device->conv_prepare(device, conv, next) != WICK_OK)

@@ -49,11 +49,11 @@ typedef wick_status wick_kernel(wick_device *device, const wick_call *call);
  *
  * ---- Pooling: `window`, without dilation; the shapes tell whether the size was rounded up ----
  * maxpool(x) -> y, [winners]. A winner is the cell (row * kernel width + column) of the window's
- *     first maximum (a NaN spreads to y, and any cell may then win); UINT8, or INT32 for a window
- * of more than 255 cells. With `relu`, y = max(y, 0), and where y is 0 the winner has all bits set:
- * no gradient passes. maxpool_backward(dy, winners) -> dx, [the bias_gradient of dx]. avgpool(x) ->
- * y and avgpool_backward(dy) -> dx. As in PyTorch, padding counts towards the divisor, and cells
- * beyond the padding do not. */
+ *     first maximum, or of a NaN; UINT8, or INT32 for a window of more than 255 cells. With `relu`,
+ *     y = max(y, 0), and where y is 0 the winner has all bits set: no gradient passes.
+ * maxpool_backward(dy, winners) -> dx, [the bias_gradient of dx].
+ * avgpool(x) -> y and avgpool_backward(dy) -> dx. As in PyTorch, padding counts towards the
+ *     divisor, and cells beyond the padding do not. */
 
 /* ---- Batch norm: y = (x - mean) * inverse_deviation * scale + shift ----
  * Statistics, scale, shift and their gradients are fp32. `statistics` is (2, c): the means, then

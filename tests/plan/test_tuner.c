@@ -85,6 +85,32 @@ static void it_is_an_error_if_all_fail(void **state)
     wick_runtime_close(runtime);
 }
 
+static int runs_to_choose(wick_runtime *runtime, int64_t batch)
+{
+    wick_conv conv = small_conv(WICK_FORWARD);
+    conv.batch = batch;
+    wick_conv_algorithm chosen;
+    const int before = mock_seen.conv_runs;
+    assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+    assert_string_equal(chosen.name, "1");
+    return mock_seen.conv_runs - before;
+}
+
+static void a_similar_batch_times_only_the_finalists(void **state)
+{
+    static const mock_algorithm six[] = {{"6", 6}, {"5", 5}, {"4", 4}, {"3", 3},
+                                         {"2", 2}, {"1", 1}, {NULL}};
+    wick_runtime *runtime = open_mock(test_options(), six);
+    const int all = runs_to_choose(runtime, 8);
+    assert_int_equal(runs_to_choose(runtime, 3), all);
+    assert_true(runs_to_choose(runtime, 16) < all);
+    wick_conv conv = small_conv(WICK_FORWARD);
+    conv.batch = 16;
+    assert_ok(find(runtime, conv));
+    assert_string_equal(status_of("6"), "ok");
+    wick_runtime_close(runtime);
+}
+
 static void a_deterministic_run_takes_the_first_deterministic_algorithm(void **state)
 {
     wick_options options = test_options();
@@ -235,6 +261,7 @@ int main(void)
         TUNING_TEST(find_lists_the_fastest_first_then_the_failed_with_reasons),
         TUNING_TEST(it_is_an_error_if_all_fail),
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
+        TUNING_TEST(a_similar_batch_times_only_the_finalists),
         TUNING_TEST(the_entry_point_takes_the_fastest_that_fits),
         TUNING_TEST(each_shape_is_tuned_once),
         TUNING_TEST(tuning_obeys_the_memory_limit),

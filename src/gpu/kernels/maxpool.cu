@@ -11,26 +11,17 @@ typedef struct {
 } operands;
 
 /* Values are compared a word at a time, so two at once in 16 bits. The pointer's type picks the
- * format. `larger` lets a NaN win; `changed` sets all bits of each value that differs. */
-DEVICE_FUNCTION unsigned larger(const float *, unsigned a, unsigned b)
+ * format. Sets all bits of each value of `a` that is larger than its fellow in `b`, or is NaN. */
+DEVICE_FUNCTION unsigned beats(const float *, unsigned a, unsigned b)
 {
-    return __uint_as_float(b) > __uint_as_float(a) || isnan(__uint_as_float(b)) ? b : a;
-}
-
-DEVICE_FUNCTION unsigned changed(const float *, unsigned a, unsigned b)
-{
-    return __uint_as_float(a) != __uint_as_float(b) ? ~0U : 0;
+    return __uint_as_float(a) > __uint_as_float(b) || isnan(__uint_as_float(a)) ? ~0U : 0;
 }
 
 #define PAIRWISE(T, pair)                                                                          \
-    DEVICE_FUNCTION unsigned larger(const T *, unsigned a, unsigned b)                             \
+    DEVICE_FUNCTION unsigned beats(const T *, unsigned a, unsigned b)                              \
     {                                                                                              \
-        const pair result = __hmax2_nan(*(const pair *)&a, *(const pair *)&b);                     \
-        return *(const unsigned *)&result;                                                         \
-    }                                                                                              \
-    DEVICE_FUNCTION unsigned changed(const T *, unsigned a, unsigned b)                            \
-    {                                                                                              \
-        return __hneu2_mask(*(const pair *)&a, *(const pair *)&b);                                 \
+        const pair values = *(const pair *)&a;                                                     \
+        return __hgt2_mask(values, *(const pair *)&b) | __hneu2_mask(values, values);              \
     }
 PAIRWISE(__nv_bfloat16, __nv_bfloat162)
 PAIRWISE(__half, __half2)
@@ -77,15 +68,12 @@ DEVICE_FUNCTION void challenge(leader<T, V> *best, words<T, V> value, words<T, V
 {
     UNROLLED
     for (int i = 0; i < words<T, V>::COUNT; i++) {
-        const unsigned old = best->value.at[i];
         unsigned wins = 0;
-        if constexpr (words<T, V>::LANES == 1) {
-            best->value.at[i] = larger((const float *)NULL, old, value.at[i]);
-            wins = changed((const float *)NULL, old, best->value.at[i]);
-        } else {
-            best->value.at[i] = larger((const T *)NULL, old, value.at[i]);
-            wins = changed((const T *)NULL, old, best->value.at[i]);
-        }
+        if constexpr (words<T, V>::LANES == 1)
+            wins = beats((const float *)NULL, value.at[i], best->value.at[i]);
+        else
+            wins = beats((const T *)NULL, value.at[i], best->value.at[i]);
+        best->value.at[i] = blend(wins, value.at[i], best->value.at[i]);
         best->x.at[i] = blend(wins, x.at[i], best->x.at[i]);
         best->cell.at[i] = blend(wins, cell, best->cell.at[i]);
     }
