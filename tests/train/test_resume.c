@@ -188,7 +188,7 @@ static void a_stopped_run_ends_with_the_same_bytes(void **state)
             job.threads = 1 + k % 3;
             assert_ok(train_on(&job, MODEL, "set"));
             assert_true(stored(wick_run_checkpoint(parts.text).text, "#steps") ==
-                        (double)(stops[k] ? stops[k] : 3 * PASSES));
+                        (stops[k] ? (double)stops[k] : 3.0 * PASSES));
             announced += job.announced;
         }
         assert_int_equal(announced, 3);
@@ -333,6 +333,7 @@ static void a_folder_has_one_run_at_a_time(void **state)
 static void files_of_version_1_still_load(void **state)
 {
     (void)state;
+    options_under_test(); /* skips before there is anything to leak */
     const wick_path weights = wick_path_beside(old_files, "weights.safetensors");
     wick_safetensors file;
     wick_weights_info info;
@@ -343,6 +344,9 @@ static void files_of_version_1_still_load(void **state)
     wick_safetensors_close(&file);
     assert_true(info.model->classes == 10 && info.model->height == 28);
     assert_float_equal(info.standardization.mean[0], 0.286, 0.01);
+    wick_path data;
+    assert_true(wick_run_data(weights.text, &data));
+    assert_string_equal(data.text, "/srv/photos");
     sitting job = {.out = "tuned", .weights = weights.text, .recipe = "lr=0"};
     assert_ok(train_on(&job, info.model->text, NULL));
     assert_true(stored("tuned/weights.safetensors", "head.weight") ==
