@@ -89,6 +89,31 @@ wick_tensor *wick_layer(wick_graph *graph, const char *name, const char *descrip
 wick_tensor *wick_join(wick_graph *graph, const char *name, const char *description,
                        wick_tensor *const *inputs, int count);
 
+/* A tensor's values on the host, in PyTorch's layout. Sizes that it lacks are 1. */
+typedef struct {
+    float *values;
+    int64_t batch, channels, height, width;
+} wick_array;
+
+/* An op of your own. It runs on the host, whatever the device. The planner may repeat `forward`, so
+ * that must give the same result from the same inputs. A callback's failure is the step's. */
+typedef struct {
+    wick_status (*forward)(void *context, const wick_array *x, const wick_array *y);
+    /* Given dy, fills in dx for each x; they start as zeros. NULL lets no gradient through. */
+    wick_status (*backward)(void *context, const wick_array *x, const wick_array *y,
+                            const wick_array *dy, const wick_array *dx);
+    void *context; /* must outlast the program */
+    /* Of y. With all three 0 it has the first input's shape, and with only channels it is flat. */
+    int64_t channels, height, width;
+    bool is_loss;    /* y is one number instead, for wick_backward */
+    int64_t weights; /* learned values, called NAME.weight: one more x, after the inputs */
+    float initial_weight;
+} wick_custom_op;
+
+/* Adds that op as a layer, which reads from 1 to 8 inputs. `op` is copied. */
+wick_tensor *wick_custom(wick_graph *graph, const char *name, const wick_custom_op *op,
+                         wick_tensor *const *inputs, int count);
+
 /* Softmax cross-entropy, summed and divided by the batch size. A label of -1 adds nothing. */
 wick_tensor *wick_cross_entropy(wick_graph *graph, wick_tensor *logits, wick_tensor *labels,
                                 float label_smoothing);

@@ -28,6 +28,8 @@ typedef struct {
     /* The ONNX operator that gives the same from the same inputs; "" if the op's reader does its
      * work. io/onnx.c holds the forms that take more than a name. NULL refuses export. */
     const char *onnx;
+    /* Stands in for every device's kernel. It waits for the device, so its step is not recorded. */
+    wick_kernel *on_host;
 } wick_op;
 
 #define WICK_SLOT(index) (1U << (index))

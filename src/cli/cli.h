@@ -106,5 +106,7 @@ void cli_json_text(const char *key, const char *value);
 void cli_json_integer(const char *key, int64_t value);
 void cli_json_real(const char *key, double value);
 void cli_json_bool(const char *key, bool value);
+/* A list of sizes, in PyTorch's order. */
+void cli_json_shape(const char *key, wick_shape shape);
 
 #endif

@@ -159,3 +159,12 @@ void cli_json_bool(const char *key, bool value)
     begin_value(key);
     fputs(value ? "true" : "false", stdout);
 }
+
+void cli_json_shape(const char *key, wick_shape shape)
+{
+    const int64_t sizes[] = {shape.rank == 1 ? shape.c : shape.n, shape.c, shape.h, shape.w};
+    cli_json_open(key, '[');
+    for (int i = 0; i < shape.rank && i < WICK_LENGTH(sizes); i++)
+        cli_json_integer(NULL, sizes[i]);
+    cli_json_close(']');
+}

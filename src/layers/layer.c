@@ -46,25 +46,31 @@ static bool inputs_suit(const wick_layer_call *layer)
     return wick_graph_ok(graph);
 }
 
+wick_tensor *wick_layer_add(wick_layer_call *layer, const char *name)
+{
+    wick_graph *graph = layer->graph;
+    if (graph->phase != WICK_PHASE_FORWARD)
+        return wick_graph_fail(graph, "layers must be added before wick_backward");
+    if (name && (!*name || strlen(name) > LONGEST_NAME))
+        return wick_graph_fail(graph, "a layer's name has from 1 to %d bytes", LONGEST_NAME);
+    const wick_text chosen =
+        name ? wick_text_format("%s", name) : default_name(graph, layer->type->name);
+    layer->name = wick_graph_allocate(graph, chosen.text, strlen(chosen.text) + 1);
+    if (!layer->name)
+        return NULL;
+    graph->layer = layer->name;
+    wick_tensor *output = layer->type->build(graph, layer);
+    wick_graph_record_layer(graph, layer->type->name, output);
+    return wick_graph_ok(graph) ? output : NULL;
+}
+
 wick_tensor *wick_join(wick_graph *graph, const char *name, const char *description,
                        wick_tensor *const *inputs, int count)
 {
     wick_layer_call layer = {.graph = graph, .inputs = inputs, .input_count = count};
     if (!wick_graph_ok(graph) || !wick_layer_parse(&layer, description) || !inputs_suit(&layer))
         return NULL;
-    if (graph->phase != WICK_PHASE_FORWARD)
-        return wick_graph_fail(graph, "layers must be added before wick_backward");
-    if (name && (!*name || strlen(name) > LONGEST_NAME))
-        return wick_graph_fail(graph, "a layer's name has from 1 to %d bytes", LONGEST_NAME);
-    const wick_text chosen =
-        name ? wick_text_format("%s", name) : default_name(graph, layer.type->name);
-    layer.name = wick_graph_allocate(graph, chosen.text, strlen(chosen.text) + 1);
-    if (!layer.name)
-        return NULL;
-    graph->layer = layer.name;
-    wick_tensor *output = layer.type->build(graph, &layer);
-    wick_graph_record_layer(graph, layer.type->name, output);
-    return wick_graph_ok(graph) ? output : NULL;
+    return wick_layer_add(&layer, name);
 }
 
 wick_tensor *wick_layer(wick_graph *graph, const char *name, const char *description,

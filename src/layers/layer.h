@@ -30,6 +30,7 @@ struct wick_layer_call {
     int input_count;
     const char
         *values[WICK_MAX_OPTIONS]; /* in the order of the type's options; NULL if not given */
+    const wick_custom_op *custom;
 };
 
 /* Each returns the option's value, or `fallback` if it is not given. A bad value fails the graph,
@@ -45,6 +46,9 @@ bool wick_option_bool(const wick_layer_call *layer, const char *name, bool fallb
 
 /* Splits "type key=value ..." into the call's type and values. False if that fails the graph. */
 bool wick_layer_parse(wick_layer_call *layer, const char *description);
+
+/* Names the layer, if `name` is NULL by its type and a number, and builds it. */
+wick_tensor *wick_layer_add(wick_layer_call *layer, const char *name);
 
 /* The layer's weight or buffer called NAME.suffix. A weight in 16 bits gets an fp32 master. */
 wick_tensor *wick_layer_state(const wick_layer_call *layer, wick_role role, const char *suffix,

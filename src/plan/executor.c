@@ -43,7 +43,9 @@ wick_status wick_executor_create(wick_program *program)
         operands += node->input_slots + node->output_slots;
         if (wick_conv_describe(node, &launch->conv))
             continue;
-        launch->kernel = device->kernel(device, node->op->name);
+        launch->kernel =
+            node->op->on_host ? node->op->on_host : device->kernel(device, node->op->name);
+        program->needs_host |= node->op->on_host != NULL;
         if (!launch->kernel)
             return wick_fail(WICK_FAILED, "%s has no kernel for \"%s\", which %s needs",
                              device->name, node->op->name, node->layer);
@@ -206,16 +208,19 @@ static wick_status begin_step(wick_program *program)
     return WICK_OK;
 }
 
-static bool can_replay(const wick_runtime *runtime)
+static bool can_replay(const wick_program *program)
 {
-    return runtime->device->record && (runtime->stages & WICK_STAGE_REPLAY);
+    const wick_runtime *runtime = program->runtime;
+    return runtime->device->record && (runtime->stages & WICK_STAGE_REPLAY) && !program->needs_host;
 }
 
 wick_status wick_run(wick_program *program)
 {
+    if (program->watcher)
+        return wick_program_walk(program, program->watcher, program->watcher_context);
     WICK_TRY(begin_step(program));
     /* The first step runs directly: libraries load their code then, which cannot be recorded. */
-    if (program->runs++ == 0 || !can_replay(program->runtime))
+    if (program->runs++ == 0 || !can_replay(program))
         return launch_all(program);
     if (!program->recording)
         WICK_TRY(record(program, launch_all, &program->recording));
@@ -230,6 +235,11 @@ wick_status wick_program_walk(wick_program *program, wick_task_visitor *visit, v
         WICK_TRY(visit(context, t, &program->launches[t].call));
     }
     return WICK_OK;
+}
+
+wick_status wick_program_run_task(wick_program *program, int task)
+{
+    return launch_task(program, task);
 }
 
 static wick_status launch_with_stamps(wick_program *program)
@@ -269,7 +279,7 @@ wick_status wick_program_profile(wick_program *program, float *task_ms)
     WICK_TRY(wick_run(program));
     /* Replayed where possible, so that the time to launch a kernel is not taken for its own. */
     void *recording = NULL;
-    if (can_replay(program->runtime))
+    if (can_replay(program))
         WICK_TRY(record(program, launch_with_stamps, &recording));
     float(*times)[PROFILED_STEPS] = calloc((size_t)program->plan.task_count + 1, sizeof *times);
     const wick_status status =

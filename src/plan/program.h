@@ -4,11 +4,15 @@
 
 #include "plan/runtime.h"
 
+typedef wick_status wick_task_visitor(void *context, int task, const wick_call *call);
+
 struct wick_program {
     wick_runtime *runtime;
     wick_graph *graph;
     wick_plan plan;
-    wick_program *next; /* in the runtime's list */
+    wick_program *next;         /* in the runtime's list */
+    wick_task_visitor *watcher; /* if set, wick_run walks the step with it */
+    void *watcher_context;
 
     /* The rest belongs to the executor. */
     struct wick_launch *launches; /* one for each task */
@@ -18,6 +22,7 @@ struct wick_program {
     int64_t arena_generation;
     int64_t runs; /* since it was last bound */
     void *recording;
+    bool needs_host; /* one of its ops runs there */
 };
 
 /* Whether the graph's step fits beside what the runtime holds, from sizes alone; wick_compile
@@ -35,8 +40,9 @@ wick_status wick_program_input(wick_program *program, const wick_tensor *input,
                                wick_buffer *buffer);
 
 /* Runs one step task by task, on one queue, and calls `visit` after each has been queued. */
-typedef wick_status wick_task_visitor(void *context, int task, const wick_call *call);
 wick_status wick_program_walk(wick_program *program, wick_task_visitor *visit, void *context);
+/* After a step: queues one task again. Its inputs are intact only if no memory is reused. */
+wick_status wick_program_run_task(wick_program *program, int task);
 
 /* Runs steps, and gives each task's median time in ms, with the tasks one after another. */
 wick_status wick_program_profile(wick_program *program, float *task_ms);

@@ -24,6 +24,7 @@ typedef struct {
     wick_metrics metrics;
     /* The first step (from 1) whose loss, or whose new weights, were not finite; or 0. */
     int64_t bad_loss_step, bad_weight_step;
+    bool halts; /* after that, the weights stay as they are, so that the cause can be found */
 } wick_step_state;
 
 #define WICK_FIRST_LOSS_SCALE 65536.0F
@@ -73,8 +74,11 @@ WICK_FORMULA wick_update_factors wick_update_prepare(const wick_update_options *
 {
     const wick_optimizer *optimizer = &options->optimizer;
     wick_update_factors factors;
-    factors.skip =
-        !wick_update_is_due(options, state) || (options->scales_loss && !isfinite(squared_norm));
+    const bool halted =
+        state->halts && (state->bad_loss_step ||
+                         (state->bad_weight_step && state->bad_weight_step <= state->batches));
+    factors.skip = halted || !wick_update_is_due(options, state) ||
+                   (options->scales_loss && !isfinite(squared_norm));
     factors.rate = wick_learning_rate(optimizer, state->batches / optimizer->accumulate);
     factors.gradient_factor = 1 / (state->loss_scale * (float)optimizer->accumulate);
     const float norm = sqrtf(squared_norm) * factors.gradient_factor + 1e-6F;

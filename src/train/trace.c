@@ -1,7 +1,6 @@
 #include "train/trace.h"
 
 #include "io/weights.h"
-#include "plan/program.h"
 
 #include <inttypes.h>
 
@@ -25,6 +24,7 @@ typedef struct {
     int32_t *label_values;
     host_copy *results;    /* read after the first step */
     host_copy *statistics; /* as they were before the current step */
+    wick_watch watch;
 } trace;
 
 static wick_status read_images(trace *t)
@@ -77,6 +77,39 @@ static wick_status read_labels(trace *t)
     return wick_graph_status(t->graph);
 }
 
+static wick_status add_inputs(trace *t)
+{
+    const wick_model *model = t->model;
+    if (t->options->input) {
+        WICK_TRY(read_images(t));
+        const bool labelled =
+            t->options->mode == WICK_TRAINING || wick_safetensors_find(&t->input, "labels");
+        return labelled ? read_labels(t) : WICK_OK;
+    }
+    t->images =
+        wick_images(t->graph, t->options->batch, model->channels, model->height, model->width);
+    t->labels = wick_labels(t->graph, t->options->batch);
+    return wick_graph_status(t->graph);
+}
+
+/* After compiling, which refuses a batch that is too large. */
+static wick_status draw_batch(trace *t)
+{
+    wick_graph *graph = t->program->graph;
+    const int64_t batch = t->options->batch;
+    const int64_t count = wick_tensor_count(t->images);
+    const uint64_t stream = wick_random_stream(t->runtime->options.seed, wick_hash("trace"));
+    t->image_values = wick_graph_allocate(graph, NULL, (size_t)count * sizeof(float));
+    t->label_values = wick_graph_allocate(graph, NULL, (size_t)batch * sizeof(int32_t));
+    WICK_TRY(wick_graph_status(graph));
+    for (int64_t i = 0; i < count; i++)
+        t->image_values[i] = wick_random_normal(stream, (uint64_t)i);
+    for (int64_t i = 0; i < batch; i++)
+        t->label_values[i] =
+            (int32_t)(wick_random_bits(~stream, (uint64_t)i) % (uint64_t)t->model->classes);
+    return WICK_OK;
+}
+
 static wick_status add_copy(wick_graph *graph, const wick_tensor *tensor, host_copy **list)
 {
     const size_t bytes = (size_t)wick_tensor_count(tensor) * sizeof(float);
@@ -88,7 +121,7 @@ static wick_status add_copy(wick_graph *graph, const wick_tensor *tensor, host_c
 /* Does nothing if there is no such tensor, as with gradients in inference. */
 static wick_status add_result(trace *t, const char *name, const char *suffix, wick_tensor *tensor)
 {
-    if (!tensor)
+    if (!tensor || !t->options->save)
         return WICK_OK;
     WICK_TRY(add_copy(t->graph, wick_keep(tensor), &t->results));
     const wick_text full_name = wick_text_format("%s%s", name, suffix);
@@ -121,9 +154,7 @@ static wick_status build(trace *t)
 {
     wick_graph *graph = t->graph;
     const bool training = t->options->mode == WICK_TRAINING;
-    WICK_TRY(read_images(t));
-    if (training || wick_safetensors_find(&t->input, "labels"))
-        WICK_TRY(read_labels(t));
+    WICK_TRY(add_inputs(t));
     t->images->needs_gradient = t->options->activations;
     wick_tensor *logits = NULL;
     WICK_TRY(wick_model_build(t->model, graph, t->images, &logits));
@@ -136,7 +167,7 @@ static wick_status build(trace *t)
     }
     WICK_TRY(wick_graph_status(graph));
 
-    WICK_TRY(add_result(t, "logits", "", logits));
+    WICK_TRY(add_result(t, "logits", "", wick_keep(logits)));
     WICK_TRY(add_result(t, "loss", "", loss));
     for (int i = 0; training && i < graph->tensor_count; i++)
         WICK_TRY(add_state(t, graph->tensors[i]));
@@ -150,7 +181,7 @@ static wick_status build(trace *t)
 static wick_status compile(trace *t)
 {
     const unsigned stages = t->runtime->stages;
-    if (t->options->activations)
+    if (t->options->activations || !t->options->save)
         t->runtime->stages &= ~(unsigned)WICK_STAGE_FUSE;
     const wick_status status = wick_compile(t->runtime, t->graph, &t->program);
     t->runtime->stages = stages;
@@ -193,6 +224,59 @@ static wick_status attempt_update(trace *t, wick_step_state *state)
     return wick_runtime_write_state(t->runtime, state);
 }
 
+static void report(const trace *t, const char *op, const wick_tensor *tensor, float loss_scale)
+{
+    wick_trace_row row = {
+        tensor->name, op, tensor->buffer.shape, t->watch.summaries[tensor->id], {0}};
+    if (tensor->gradient)
+        row.gradient = t->watch.summaries[tensor->gradient->id];
+    row.gradient.mean /= loss_scale;
+    row.gradient.spread /= loss_scale;
+    t->options->on_row(t->options->context, &row);
+}
+
+static void report_ops(const trace *t, float loss_scale)
+{
+    const wick_graph *graph = t->program->graph;
+    for (int i = 0; i < graph->node_count; i++) {
+        const wick_node *node = graph->nodes[i];
+        if (node->phase != WICK_PHASE_FORWARD)
+            continue;
+        WICK_FOR_INPUTS (input, node)
+            if (input->role == WICK_WEIGHT)
+                report(t, "weight", input, loss_scale);
+        report(t, node->op->name, node->outputs[0], loss_scale);
+    }
+}
+
+static wick_status take_steps(trace *t, wick_step_state *state)
+{
+    const wick_trace_options *options = t->options;
+    if (options->mode == WICK_INFERENCE)
+        WICK_TRY(run(t, true));
+    WICK_TRY(wick_runtime_read_state(t->runtime, state));
+    WICK_TRY(wick_step_state_check(state));
+    while (options->mode == WICK_TRAINING && state->updates < wick_max(options->steps, 1))
+        WICK_TRY(attempt_update(t, state));
+    return WICK_OK;
+}
+
+static wick_status watch_steps(trace *t, wick_step_state *state)
+{
+    wick_graph *graph = t->program->graph;
+    t->watch.program = t->program;
+    t->watch.summaries =
+        wick_graph_allocate(graph, NULL, (size_t)graph->tensor_count * sizeof(wick_summary));
+    WICK_TRY(wick_graph_status(graph));
+    wick_watch_begin(&t->watch);
+    const wick_status status = take_steps(t, state);
+    if (status == WICK_OK || status == WICK_NOT_FINITE)
+        report_ops(t, state->last_loss_scale);
+    if (status == WICK_NOT_FINITE)
+        return wick_fail(status, "%s%s", wick_last_error(), t->watch.culprit.text);
+    return status;
+}
+
 static wick_status trace_steps(trace *t)
 {
     const wick_trace_options *options = t->options;
@@ -202,17 +286,20 @@ static wick_status trace_steps(trace *t)
         WICK_TRY(wick_safetensors_open(options->weights, &t->weights));
     else
         wick_runtime_notice(t->runtime, "with no --weights, tracing the model's initial ones");
-    WICK_TRY(wick_safetensors_open(options->input, &t->input));
+    if (options->input)
+        WICK_TRY(wick_safetensors_open(options->input, &t->input));
+    else
+        wick_runtime_notice(t->runtime, "with no --input, tracing %" PRId64 " random images",
+                            options->batch);
     WICK_TRY(build(t));
     WICK_TRY(compile(t));
+    if (!options->input)
+        WICK_TRY(draw_batch(t));
 
-    if (options->mode == WICK_INFERENCE)
-        WICK_TRY(run(t, true));
-    wick_step_state state;
-    WICK_TRY(wick_runtime_read_state(t->runtime, &state));
-    WICK_TRY(wick_step_state_check(&state));
-    while (options->mode == WICK_TRAINING && state.updates < wick_max(options->steps, 1))
-        WICK_TRY(attempt_update(t, &state));
+    wick_step_state state = {.last_loss_scale = 1};
+    WICK_TRY(options->on_row ? watch_steps(t, &state) : take_steps(t, &state));
+    if (!options->save)
+        return WICK_OK;
     WICK_TRY(wick_safetensors_annotate(&t->output, "wick_trace_version", "1"));
     return wick_safetensors_save(&t->output, options->save, wick_weights_source, t->runtime);
 }

@@ -2,6 +2,7 @@
 
 #include "train/clock.h"
 #include "train/fit.h"
+#include "train/trace_watch.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -228,7 +229,8 @@ static wick_status run_stretch(wick_trainer *trainer, int64_t allowed, wick_prog
     for (int64_t i = 0; i < most; i++)
         WICK_TRY(wick_feed_run(&trainer->train, progress->step++));
     WICK_TRY(wick_runtime_read_state(trainer->runtime, &trainer->at.state));
-    WICK_TRY(wick_step_state_check(&trainer->at.state));
+    if (wick_step_state_check(&trainer->at.state) != WICK_OK)
+        return wick_name_culprit(&trainer->train, trainer->at.state);
 
     const double now = wick_seconds();
     const double steps_per_s = (double)most / fmax(now - began, 1e-9);
@@ -255,6 +257,7 @@ static wick_status train_epoch(wick_trainer *trainer, wick_epoch *epoch)
                               .steps = wick_min(trainer->train.passes, trainer->steps - first)};
     if (progress.step == 0)
         state->metrics = (wick_metrics){0};
+    state->halts = true;
     WICK_TRY(wick_runtime_write_state(trainer->runtime, state));
     WICK_TRY(wick_feed_shuffle(&trainer->train, epoch->epoch));
     while (progress.step < progress.steps) {

@@ -89,6 +89,44 @@ static void failures_save_nothing(void **state)
                      WICK_NOT_FINITE);
 }
 
+static wick_trace_row rows[4];
+static int row_count;
+
+static void keep_row(void *context, const wick_trace_row *row)
+{
+    assert_true(row_count < WICK_LENGTH(rows));
+    rows[row_count++] = *row;
+}
+
+static void assert_summary(wick_summary summary, double mean, double spread, double zeros)
+{
+    assert_float_equal(summary.mean, mean, 1e-6);
+    assert_float_equal(summary.spread, spread, 1e-6);
+    assert_float_equal(summary.zeros, zeros, 0);
+    assert_float_equal(summary.dead, zeros, 0);
+}
+
+static void rows_sum_up_values_and_gradients(void **state)
+{
+    row_count = 0;
+    assert_ok(trace((wick_trace_options){.on_row = keep_row, .activations = true}, 2, 0, 0));
+    assert_int_equal(row_count, 4);
+    assert_summary(rows[0].values, 2, 0, 0);
+    assert_summary(rows[0].gradient, 0, 0, 1);
+    assert_summary(rows[1].values, 0, 0, 1); /* the weights, before their update */
+    assert_summary(rows[1].gradient, 0, 1, 0);
+    assert_summary(rows[2].gradient, 0, 0.5, 0);
+    assert_summary(rows[3].values, log(2), 0, 0);
+}
+
+static void the_first_op_to_overflow_is_named(void **state)
+{
+    row_count = 0;
+    assert_fails(trace((wick_trace_options){.on_row = keep_row}, 1e30F, 0, 1e30F), WICK_NOT_FINITE,
+                 "NaN or infinity is conv of fc");
+    assert_true(isfinite(rows[0].values.mean) && !isfinite(rows[2].values.mean));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -96,6 +134,8 @@ int main(void)
         cmocka_unit_test(gradients_are_the_first_steps_and_weights_the_last),
         cmocka_unit_test(activations_and_inference),
         cmocka_unit_test(failures_save_nothing),
+        cmocka_unit_test(rows_sum_up_values_and_gradients),
+        cmocka_unit_test(the_first_op_to_overflow_is_named),
     };
     return cmocka_run_group_tests(tests, enter_workdir, leave_workdir);
 }

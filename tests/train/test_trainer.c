@@ -219,6 +219,7 @@ static void divergence_names_the_step(void **state)
     run job;
     prepare(&job, PLAIN "recipe batch=16 lr=1e30 schedule=constant", options_under_test());
     assert_fails(train(&job), WICK_NOT_FINITE, "not finite at step 2");
+    assert_contains(wick_last_error(), "The first op to make a NaN or infinity is conv of ");
     assert_int_not_equal(access("runs/tiny-1/weights.safetensors", F_OK), 0);
     finish(&job);
 }
