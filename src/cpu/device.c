@@ -165,6 +165,11 @@ wick_status wick_cpu_open_with(int threads, int lanes, wick_device **device)
     return WICK_OK;
 }
 
+int wick_cpu_cores(void)
+{
+    return wick_host_cores("");
+}
+
 wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **device)
 {
     *device = NULL;
@@ -174,8 +179,7 @@ wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **d
     if (threads < 0 || threads > MAX_THREADS)
         return wick_fail(WICK_BAD_INPUT, "threads must be from 1 to %d, or 0 for all cores",
                          MAX_THREADS);
-    return wick_cpu_open_with(threads ? threads : wick_host_cores(""), wick_cpu_most_lanes(),
-                              device);
+    return wick_cpu_open_with(threads ? threads : wick_cpu_cores(), wick_cpu_most_lanes(), device);
 }
 
 wick_status wick_cpu_open_reference(wick_device **device)

@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include "data/idx.h"
+#include "data/image.h"
 #include "tensor/batch.h"
 
 #include <errno.h>
@@ -231,13 +232,12 @@ void wick_order_shuffled(int32_t *order, int64_t count, int64_t length, uint64_t
     pad_order(order, count, length);
 }
 
-void wick_split_gather(const wick_split *split, const int32_t *entries, int64_t count,
-                       uint8_t *images, int32_t *labels)
+wick_status wick_split_read(const wick_split *split, int64_t index, float crop, uint64_t stream,
+                            uint8_t *pixels)
 {
+    if (!split->images)
+        return wick_image_crop(split->files[index], split->shape, crop, stream, pixels);
     const int64_t bytes = wick_split_image_bytes(split);
-    for (int64_t i = 0; i < count; i++) {
-        const int32_t index = entries[i] < 0 ? ~entries[i] : entries[i];
-        memcpy(images + i * bytes, split->images + index * bytes, (size_t)bytes);
-        labels[i] = entries[i] < 0 ? -1 : split->labels[index];
-    }
+    memcpy(pixels, split->images + index * bytes, (size_t)bytes);
+    return WICK_OK;
 }

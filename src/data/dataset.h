@@ -16,6 +16,7 @@ typedef struct {
     uint8_t *images;  /* NULL if they stream from their files */
     int32_t *labels;
     char **files; /* each sample's path; NULL if the samples are not files */
+    bool resized; /* `shape` is not the files' own, so a crop must be taken from them */
 } wick_split;
 
 typedef struct {
@@ -57,6 +58,9 @@ static inline int64_t wick_split_image_bytes(const wick_split *split)
     return split->shape.h * split->shape.w * split->shape.c;
 }
 
+/* A sample in the split's shape. `crop` and `stream` are wick_batch_box's, for a resized split. */
+wick_status wick_split_read(const wick_split *split, int64_t index, float crop, uint64_t stream,
+                            uint8_t *pixels);
 /* A sample as evaluation shows it to a model of that shape, from any kind of set. */
 wick_status wick_split_image(const wick_split *split, int64_t index, wick_shape shape,
                              uint8_t *pixels);
@@ -71,8 +75,5 @@ wick_status wick_split_statistics(const wick_split *split, int64_t channels,
  * padding. It starts as 0, 1, 2, ..., and can be shuffled by any random stream. */
 void wick_order_plain(int32_t *order, int64_t count, int64_t length);
 void wick_order_shuffled(int32_t *order, int64_t count, int64_t length, uint64_t stream);
-/* Copies the samples that `count` entries of an order name. Padding gets the label -1. */
-void wick_split_gather(const wick_split *split, const int32_t *entries, int64_t count,
-                       uint8_t *images, int32_t *labels);
 
 #endif

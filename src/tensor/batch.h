@@ -23,7 +23,8 @@ typedef struct {
     int from_height, from_width, from_channels; /* of the images */
     int height, width, channels;                /* of x */
     int64_t batch, order_length;
-    wick_augment augment;                                        /* in pixels of x */
+    int64_t share_first, whole_batch; /* if x is only a part of each batch; otherwise 0 */
+    wick_augment augment;             /* in pixels of x */
     float scale[WICK_BATCH_CHANNELS], bias[WICK_BATCH_CHANNELS]; /* x = byte * scale + bias */
 } wick_batch_options;
 
@@ -95,7 +96,7 @@ WICK_FORMULA float wick_batch_beta(uint64_t stream, float alpha)
     return 0.5F;
 }
 
-/* Sample n is order[(batches * batch + n) % length], or image n if `order` is NULL. An entry ~i,
+/* Sample n is order[position % length], or image n if `order` is NULL. An entry ~i,
  * which is negative, pads a short batch with image i and the label -1. Augmentation depends only on
  * the seed and the sample's position in the run, so two batches of 32 equal one of 64. */
 WICK_FORMULA wick_batch_sample wick_batch_pick(const wick_batch_options *options,
@@ -103,7 +104,8 @@ WICK_FORMULA wick_batch_sample wick_batch_pick(const wick_batch_options *options
                                                const int32_t *labels, const int32_t *order,
                                                int64_t n)
 {
-    const int64_t position = state->batches * options->batch + n;
+    const int64_t position =
+        state->batches * wick_max(options->whole_batch, options->batch) + options->share_first + n;
     const int64_t entry = order ? order[position % options->order_length] : n;
     const int64_t index = entry < 0 ? ~entry : entry;
     const uint64_t stream = wick_batch_stream(state->seed, position);

@@ -84,6 +84,8 @@ wick_status wick_device_read(wick_device *device, const wick_buffer *buffer, flo
 
 /* ---- Opening one. Each picks a precision for WICK_FASTEST, and refuses one that it lacks. ---- */
 
+/* The cores that this process may use. */
+int wick_cpu_cores(void);
 /* `threads` is 0 for all cores. */
 wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **device);
 /* The same device with only its plain kernels, which tests hold all others against. */

@@ -1,5 +1,6 @@
 #include "train/feed.h"
 
+#include "tensor/batch.h"
 #include "train/fit.h"
 
 #include <stdlib.h>
@@ -27,7 +28,8 @@ static wick_status choose_source(const wick_runtime *runtime, wick_step_spec *sp
     return WICK_OK;
 }
 
-static wick_status upload(const wick_feed *feed, const wick_tensor *tensor, const void *values)
+static wick_status upload(const wick_feed *feed, const wick_tensor *tensor, const void *values,
+                          int64_t bytes)
 {
     wick_runtime *runtime = feed->step.program->runtime;
     wick_buffer buffer;
@@ -35,62 +37,154 @@ static wick_status upload(const wick_feed *feed, const wick_tensor *tensor, cons
         WICK_TRY(wick_program_input(feed->step.program, tensor, &buffer));
     else
         buffer = wick_variable_find(runtime, tensor->name)->values;
-    /* Streamed images may not fill their tensor. */
-    const int64_t bytes = values == feed->images ? feed->batch * wick_split_image_bytes(feed->split)
-                                                 : wick_buffer_bytes(&buffer);
     return runtime->device->upload(runtime->device, buffer.data, values, bytes);
 }
+
+static wick_status upload_samples(const wick_feed *feed, const uint8_t *images,
+                                  const int32_t *labels, int64_t count)
+{
+    WICK_TRY(upload(feed, feed->step.images, images, count * wick_split_image_bytes(feed->split)));
+    return upload(feed, feed->step.labels, labels, count * (int64_t)sizeof *labels);
+}
+
+static wick_status upload_order(const wick_feed *feed)
+{
+    return upload(feed, feed->step.order, feed->order,
+                  wick_buffer_bytes(&feed->step.order->buffer));
+}
+
+/* ---- Streaming ---- */
+
+/* A crop is drawn from the sample's position in the run, just as the batch op would draw it. */
+static wick_status read_sample(void *context, int64_t n)
+{
+    const wick_feed_slot *slot = context;
+    const wick_feed *feed = slot->feed;
+    const int32_t entry = feed->order[slot->first + n];
+    const int64_t position = (feed->epoch - 1) * feed->passes * feed->whole_batch + slot->first + n;
+    const uint64_t stream = wick_batch_stream(feed->step.program->runtime->options.seed, position);
+    slot->labels[n] = entry < 0 ? -1 : feed->split->labels[entry];
+    return wick_split_read(feed->split, entry < 0 ? ~entry : entry, feed->crop, stream,
+                           slot->images + n * wick_split_image_bytes(feed->split));
+}
+
+/* Images that are in memory need only be copied, which this thread does while the device works. */
+static wick_status open_stream(const wick_runtime *runtime, wick_feed *feed)
+{
+    wick_device *device = runtime->device;
+    const bool in_memory = feed->split->images;
+    const int64_t bytes =
+        feed->batch * ((int64_t)sizeof(int32_t) + wick_split_image_bytes(feed->split));
+    feed->slot_count = (int)wick_min(in_memory ? 2 : WICK_FEED_SLOTS, feed->passes);
+    for (int i = 0; i < feed->slot_count; i++) {
+        void *memory = NULL;
+        if (device->pin)
+            WICK_TRY(device->pin(device, bytes, &memory));
+        else if (!(memory = malloc((size_t)bytes)))
+            return wick_fail_allocation();
+        feed->slots[i] = (wick_feed_slot){
+            .feed = feed, .labels = memory, .images = (uint8_t *)((int32_t *)memory + feed->batch)};
+    }
+    return wick_crew_open(in_memory ? 0 : wick_crew_size(runtime->options.threads), &feed->crew);
+}
+
+static void restart_stream(wick_feed *feed, int64_t pass)
+{
+    wick_crew_cancel(feed->crew);
+    feed->next = feed->posted = pass;
+}
+
+/* Gives the crew a pass for each slot, as soon as the device has read what that held. */
+static wick_status post_passes(wick_feed *feed, wick_device *device)
+{
+    for (; feed->posted < wick_min(feed->next + feed->slot_count, feed->passes); feed->posted++) {
+        const int index = (int)(feed->posted % feed->slot_count);
+        wick_feed_slot *slot = &feed->slots[index];
+        if (slot->fenced)
+            WICK_TRY(device->await(device, index));
+        slot->fenced = false;
+        slot->first = feed->posted * feed->whole_batch + feed->share_first;
+        slot->job = (wick_job){.work = read_sample, .context = slot, .count = feed->batch};
+        wick_crew_post(feed->crew, &slot->job);
+    }
+    return WICK_OK;
+}
+
+static wick_status stream_pass(wick_feed *feed, int64_t pass)
+{
+    wick_device *device = feed->step.program->runtime->device;
+    if (pass != feed->next)
+        restart_stream(feed, pass);
+    WICK_TRY(post_passes(feed, device));
+    const int index = (int)(feed->next++ % feed->slot_count);
+    wick_feed_slot *slot = &feed->slots[index];
+    WICK_TRY(wick_crew_finish(feed->crew));
+    WICK_TRY(upload_samples(feed, slot->images, slot->labels, feed->batch));
+    if (device->pin) {
+        WICK_TRY(device->fence(device, index));
+        slot->fenced = true;
+    }
+    return WICK_OK;
+}
+
+/* ---- Either kind ---- */
 
 wick_status wick_feed_open(wick_runtime *runtime, wick_step_spec spec, const wick_split *split,
                            wick_feed *feed)
 {
-    *feed =
-        (wick_feed){.split = split, .batch = spec.batch, .passes = wick_feed_passes(&spec, split)};
-    spec.order_length = feed->passes * feed->batch;
-    if (spec.mode == WICK_TRAINING)
+    *feed = (wick_feed){.split = split,
+                        .batch = spec.batch,
+                        .whole_batch = spec.batch,
+                        .passes = wick_feed_passes(&spec, split),
+                        .epoch = 1};
+    spec.order_length = feed->passes * feed->whole_batch;
+    if (spec.mode == WICK_TRAINING && split->images) {
         WICK_TRY(choose_source(runtime, &spec));
+    } else if (spec.mode == WICK_TRAINING && split->resized) {
+        feed->crop = spec.augment.crop;
+        spec.augment.crop = 0;
+    }
     feed->order = malloc((size_t)spec.order_length * sizeof *feed->order);
     if (!feed->order)
         return wick_fail_allocation();
     wick_order_plain(feed->order, split->shape.n, spec.order_length);
     WICK_TRY(wick_step_compile(runtime, &spec, &feed->step));
-    if (spec.source == WICK_RESIDENT) {
-        WICK_TRY(upload(feed, feed->step.images, split->images));
-        WICK_TRY(upload(feed, feed->step.labels, split->labels));
-        return upload(feed, feed->step.order, feed->order);
-    }
-    feed->images = malloc((size_t)(feed->batch * wick_split_image_bytes(split)));
-    feed->labels = malloc((size_t)feed->batch * sizeof *feed->labels);
-    if (!feed->images || !feed->labels)
-        return wick_fail_allocation();
-    return WICK_OK;
+    if (spec.source != WICK_RESIDENT)
+        return open_stream(runtime, feed);
+    WICK_TRY(upload_samples(feed, split->images, split->labels, split->shape.n));
+    return upload_order(feed);
 }
 
 void wick_feed_close(wick_feed *feed)
 {
+    wick_crew_close(feed->crew);
+    for (int i = 0; i < feed->slot_count && feed->slots[i].labels; i++) {
+        wick_device *device = feed->step.program->runtime->device;
+        if (device->pin)
+            device->unpin(device, feed->slots[i].labels);
+        else
+            free(feed->slots[i].labels);
+    }
     wick_step_free(&feed->step);
     free(feed->order);
-    free(feed->images);
-    free(feed->labels);
     *feed = (wick_feed){0};
 }
 
 wick_status wick_feed_shuffle(wick_feed *feed, int64_t epoch)
 {
+    if (feed->crew)
+        restart_stream(feed, 0);
+    feed->epoch = epoch;
     const uint64_t seed = feed->step.program->runtime->options.seed;
     const uint64_t stream = wick_random_stream(seed, wick_hash("order"));
-    wick_order_shuffled(feed->order, feed->split->shape.n, feed->passes * feed->batch,
+    wick_order_shuffled(feed->order, feed->split->shape.n, feed->passes * feed->whole_batch,
                         wick_random_bits(stream, (uint64_t)epoch));
-    return feed->step.order ? upload(feed, feed->step.order, feed->order) : WICK_OK;
+    return feed->crew ? WICK_OK : upload_order(feed);
 }
 
 wick_status wick_feed_run(wick_feed *feed, int64_t pass)
 {
-    if (feed->images) {
-        wick_split_gather(feed->split, feed->order + pass * feed->batch, feed->batch, feed->images,
-                          feed->labels);
-        WICK_TRY(upload(feed, feed->step.images, feed->images));
-        WICK_TRY(upload(feed, feed->step.labels, feed->labels));
-    }
+    if (feed->crew)
+        WICK_TRY(stream_pass(feed, pass));
     return wick_run(feed->step.program);
 }

@@ -2,32 +2,53 @@
 #ifndef WICK_TRAIN_FEED_H
 #define WICK_TRAIN_FEED_H
 
+#include "data/crew.h"
 #include "data/dataset.h"
 #include "train/step.h"
 
+enum { WICK_FEED_SLOTS = 4 };
+
+/* One batch on its way to the device. */
 typedef struct {
+    const struct wick_feed *feed;
+    int64_t first;   /* its place in the order */
+    int32_t *labels; /* one allocation, pinned if the device can, holds these and the images */
+    uint8_t *images;
+    bool fenced; /* the device may still be reading it */
+    wick_job job;
+} wick_feed_slot;
+
+typedef struct wick_feed {
     wick_step step;
     const wick_split *split;
-    int64_t batch;
+    /* The step takes `batch` samples, from `share_first` on, of each `whole_batch` in the order. */
+    int64_t batch, share_first, whole_batch;
     int64_t passes; /* runs of the step in an epoch */
-    int32_t *order; /* passes * batch entries */
-    /* One batch on its way to the device; NULL if the split is resident. */
-    uint8_t *images;
-    int32_t *labels;
+    int32_t *order; /* passes * whole_batch entries */
+    int64_t epoch;  /* from 1 */
+
+    /* Streaming. There is no crew if the split is resident. */
+    wick_crew *crew;
+    float crop; /* if it is taken from the files, rather than on the device */
+    wick_feed_slot slots[WICK_FEED_SLOTS];
+    int slot_count;
+    int64_t next, posted; /* the crew has the passes from `next` up to `posted` */
 } wick_feed;
 
 /* The runs of a step that cover the split: whole updates, so that none spans two epochs. */
 int64_t wick_feed_passes(const wick_step_spec *spec, const wick_split *split);
 
 /* Compiles a streamed step that is known to fit. For training, the split stays on the device
- * instead, if that costs the step nothing. Close the feed even after a failure. */
+ * instead, if that costs the step nothing. The feed must not move. Close it even after a failure.
+ */
 wick_status wick_feed_open(wick_runtime *runtime, wick_step_spec spec, const wick_split *split,
                            wick_feed *feed);
 void wick_feed_close(wick_feed *feed);
 
 /* Gives the samples the order of that epoch. Until then they are in the split's. */
 wick_status wick_feed_shuffle(wick_feed *feed, int64_t epoch);
-/* Queues that pass of the epoch. Training must take them in turn, as the device counts along. */
+/* Queues that pass of the epoch, while threads read the next few. Training must take them in turn,
+ * as the device counts along. */
 wick_status wick_feed_run(wick_feed *feed, int64_t pass);
 
 #endif
