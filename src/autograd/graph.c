@@ -22,7 +22,12 @@ wick_graph *wick_graph_new(wick_precision precision, wick_mode mode)
 
 void wick_graph_free(wick_graph *graph)
 {
-    while (graph && graph->allocations) {
+    if (!graph)
+        return;
+    wick_names_free(&graph->tensor_names);
+    wick_names_free(&graph->layer_names);
+    wick_names_free(&graph->last_of_type);
+    while (graph->allocations) {
         struct wick_allocation *first = graph->allocations;
         graph->allocations = first->next;
         free(first);
@@ -55,16 +60,20 @@ wick_tensor *wick_graph_fail(wick_graph *graph, const char *format, ...)
     return NULL;
 }
 
+static void *out_of_memory(wick_graph *graph)
+{
+    wick_graph_fail(graph, "the host is out of memory");
+    graph->status = WICK_NO_MEMORY;
+    return NULL;
+}
+
 void *wick_graph_allocate(wick_graph *graph, const void *contents, size_t bytes)
 {
     if (!wick_graph_ok(graph))
         return NULL;
     struct wick_allocation *allocation = calloc(1, sizeof *allocation + bytes);
-    if (!allocation) {
-        wick_graph_fail(graph, "the host is out of memory");
-        graph->status = WICK_NO_MEMORY;
-        return NULL;
-    }
+    if (!allocation)
+        return out_of_memory(graph);
     allocation->next = graph->allocations;
     graph->allocations = allocation;
     return contents ? memcpy(allocation->contents, contents, bytes) : allocation->contents;
@@ -87,8 +96,13 @@ void wick_graph_record_layer(wick_graph *graph, const char *type, wick_tensor *o
     const wick_layer_record record = {graph->layer, type, output};
     graph->layers = with_room(graph, graph->layers, graph->layer_count);
     wick_layer_record *copy = wick_graph_allocate(graph, &record, sizeof record);
-    if (copy)
-        graph->layers[graph->layer_count++] = copy;
+    if (!copy)
+        return;
+    if (!wick_names_set(&graph->layer_names, record.name, graph->layer_count) ||
+        !wick_names_set(&graph->last_of_type, type,
+                        wick_names_find(&graph->last_of_type, type) + 1))
+        out_of_memory(graph);
+    graph->layers[graph->layer_count++] = copy;
 }
 
 wick_tensor *wick_graph_find(const wick_graph *graph, const char *name)

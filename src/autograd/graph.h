@@ -5,6 +5,7 @@
 
 #include "tensor/error.h"
 #include "tensor/kernel.h"
+#include "tensor/names.h"
 
 #include <stddef.h>
 
@@ -93,6 +94,9 @@ struct wick_graph {
     wick_tensor **tensors;
     wick_layer_record **layers;
     int node_count, tensor_count, layer_count;
+    wick_names tensor_names,
+        layer_names;         /* places in those lists; no tensor of the arena has one */
+    wick_names last_of_type; /* how many layers of each type came before its latest */
 
     const char *layer; /* given to new nodes, as is the phase */
     wick_phase phase;

@@ -10,8 +10,8 @@
 /* Fallbacks that add less than this share to the convolutions' time are not worth another plan. */
 #define SLIGHT_LOSS 0.02
 
-static wick_status plan_leanly(const wick_runtime *runtime, wick_graph *graph, wick_plan *plan,
-                               wick_fit *fit)
+wick_status wick_graph_plan(const wick_runtime *runtime, wick_graph *graph, wick_plan *plan,
+                            wick_fit *fit)
 {
     WICK_TRY(wick_graph_rewrite(graph, runtime->stages));
     const int64_t limit = runtime->options.memory_limit;
@@ -29,7 +29,7 @@ static wick_status plan_leanly(const wick_runtime *runtime, wick_graph *graph, w
 wick_status wick_graph_fit(const wick_runtime *runtime, wick_graph *graph, wick_fit *fit)
 {
     wick_plan plan = {0};
-    const wick_status status = plan_leanly(runtime, graph, &plan, fit);
+    const wick_status status = wick_graph_plan(runtime, graph, &plan, fit);
     wick_plan_free(&plan);
     return status;
 }
@@ -96,7 +96,7 @@ static wick_status build(wick_program *program)
 {
     wick_runtime *runtime = program->runtime;
     wick_fit fit = {.fits = false};
-    WICK_TRY(plan_leanly(runtime, program->graph, &program->plan, &fit));
+    WICK_TRY(wick_graph_plan(runtime, program->graph, &program->plan, &fit));
     if (program->graph->precision != runtime->options.precision)
         return wick_fail(WICK_BAD_INPUT, "the graph was made for a runtime of another precision");
     if (!fit.fits)

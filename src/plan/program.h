@@ -34,6 +34,9 @@ typedef struct {
     double recomputed_share; /* the estimated extra time, as a share of the step without any */
 } wick_fit;
 wick_status wick_graph_fit(const wick_runtime *runtime, wick_graph *graph, wick_fit *fit);
+/* The same, with the plan that it made, which has no scratch yet. */
+wick_status wick_graph_plan(const wick_runtime *runtime, wick_graph *graph, wick_plan *plan,
+                            wick_fit *fit);
 
 /* Where an input lies, for callers that fill it themselves. It then counts as written. */
 wick_status wick_program_input(wick_program *program, const wick_tensor *input,

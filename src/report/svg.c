@@ -98,8 +98,8 @@ static void find_axes(const wick_chart *chart, axis *across, axis *up)
     *up = axis_over(up->low, up->high, false, false);
 }
 
-static void write_label(FILE *to, double x, double y, const char *anchor, const char *attributes,
-                        const char *text)
+void wick_svg_write_label(FILE *to, double x, double y, const char *anchor, const char *attributes,
+                          const char *text)
 {
     fprintf(to, "<text x='%.0f' y='%.0f' text-anchor='%s'%s>", x, y, anchor, attributes);
     wick_xml_write_text(to, text ? text : "");
@@ -118,18 +118,19 @@ static void write_grid(FILE *to, const wick_chart *chart, axis across, axis up)
         const double value = tick_at(across, i);
         const double x = place(across, value, LEFT, RIGHT);
         fprintf(to, "<path d='M%.0f %dV%d' stroke='#e4e4e4'/>", x, TOP, BOTTOM);
-        write_label(to, x, BOTTOM + 18, "middle", "",
-                    wick_text_format("%.9g", chart->log_x ? exp2(value) : value).text);
+        wick_svg_write_label(to, x, BOTTOM + 18, "middle", "",
+                             wick_text_format("%.9g", chart->log_x ? exp2(value) : value).text);
     }
     for (long i = 0; i <= lround((up.high - up.low) / up.tick); i++) {
         const double y = place(up, tick_at(up, i), BOTTOM, TOP);
         fprintf(to, "<path d='M%d %.0fH%d' stroke='#e4e4e4'/>", LEFT, y, RIGHT);
-        write_label(to, LEFT - 8, y + 4, "end", "", wick_text_format("%.9g", tick_at(up, i)).text);
+        wick_svg_write_label(to, LEFT - 8, y + 4, "end", "",
+                             wick_text_format("%.9g", tick_at(up, i)).text);
     }
-    write_label(to, LEFT, 20, "start", " font-size='15' font-weight='bold'", chart->title);
-    write_label(to, (LEFT + RIGHT) / 2.0, BOTTOM + 38, "middle", "", chart->x_label);
-    write_label(to, -(TOP + BOTTOM) / 2.0, 18, "middle", " transform='rotate(-90)'",
-                chart->y_label);
+    wick_svg_write_label(to, LEFT, 20, "start", " font-size='15' font-weight='bold'", chart->title);
+    wick_svg_write_label(to, (LEFT + RIGHT) / 2.0, BOTTOM + 38, "middle", "", chart->x_label);
+    wick_svg_write_label(to, -(TOP + BOTTOM) / 2.0, 18, "middle", " transform='rotate(-90)'",
+                         chart->y_label);
 }
 
 static void write_series(FILE *to, const wick_chart *chart, int index, axis across, axis up)
@@ -152,17 +153,22 @@ static void write_series(FILE *to, const wick_chart *chart, int index, axis acro
     if (series->name) {
         const int left = LEFT + index * (RIGHT - LEFT) / (int)wick_max(chart->series_count, 4);
         fprintf(to, "<path d='M%d %dh18' %s/>", left, TOP - 12, pen.text);
-        write_label(to, left + 24, TOP - 8, "start", "", series->name);
+        wick_svg_write_label(to, left + 24, TOP - 8, "start", "", series->name);
     }
+}
+
+void wick_svg_open(FILE *to, int width, int height, int font_size)
+{
+    fprintf(to,
+            "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "
+            "font-family='sans-serif' font-size='%d' fill='#222'>\n"
+            "<rect width='100%%' height='100%%' fill='white'/>\n",
+            width, height, width, height, font_size);
 }
 
 void wick_svg_write_charts(FILE *to, const wick_chart *charts, int count)
 {
-    fprintf(to,
-            "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "
-            "font-family='sans-serif' font-size='12' fill='#222'>\n"
-            "<rect width='100%%' height='100%%' fill='white'/>\n",
-            WIDTH, HEIGHT * count, WIDTH, HEIGHT * count);
+    wick_svg_open(to, WIDTH, HEIGHT * count, 12);
     for (int c = 0; c < count; c++) {
         axis across;
         axis up;

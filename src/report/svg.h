@@ -10,6 +10,12 @@ int wick_character_length(const char *text);
 /* Safe in an element or a quoted attribute, of XML or HTML. What XML forbids becomes U+FFFD. */
 void wick_xml_write_text(FILE *to, const char *text);
 
+/* Begins an <svg> element, on white. */
+void wick_svg_open(FILE *to, int width, int height, int font_size);
+/* `anchor` is start, middle or end. Any `attributes` begin with a space. */
+void wick_svg_write_label(FILE *to, double x, double y, const char *anchor, const char *attributes,
+                          const char *text);
+
 typedef struct {
     const char *name; /* for the legend; may be NULL */
     const double *x, *y;
