@@ -63,6 +63,7 @@ bool cli_switch(const cli_arguments *arguments, const char *flag);
 wick_status cli_integer(const cli_arguments *arguments, const char *flag, int64_t least,
                         int64_t most, int64_t *value);
 wick_status cli_bytes(const cli_arguments *arguments, const char *flag, int64_t *bytes);
+wick_status cli_size(const cli_arguments *arguments, int64_t *height, int64_t *width);
 wick_status cli_choice(const cli_arguments *arguments, const char *flag, const char *const *words,
                        int count, int *index);
 
@@ -85,6 +86,8 @@ wick_status cli_override_model(const cli_arguments *arguments, wick_model *model
 /* How to read a data set for that model. */
 wick_status cli_data_options(const cli_arguments *arguments, const wick_model *model,
                              wick_data_options *options);
+/* Names each bad file of a set, and counts the others that were skipped. Passes on the status. */
+wick_status cli_report_skipped(const wick_dataset *set, wick_status status);
 
 /* ---- Output. Results go to standard output, and all else to standard error. ---- */
 

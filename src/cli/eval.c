@@ -19,6 +19,17 @@ typedef struct {
     wick_tally tally;
 } job;
 
+static bool skipped_bad_files(const char *weights)
+{
+    wick_safetensors checkpoint;
+    if (wick_safetensors_open(wick_run_checkpoint(weights).text, &checkpoint) != WICK_OK)
+        return false;
+    const char *flag = wick_safetensors_metadata(&checkpoint, "--skip-bad");
+    const bool skipped = flag && strcmp(flag, "true") == 0;
+    wick_safetensors_close(&checkpoint);
+    return skipped;
+}
+
 static wick_status open_split(const cli_arguments *arguments, job *work, int *kind)
 {
     *kind = -1;
@@ -32,7 +43,10 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
                    work->weights.path);
     wick_data_options options;
     WICK_TRY(cli_data_options(arguments, work->info.model, &options));
-    WICK_TRY(wick_dataset_load(path ? path : trained_on.text, &options, &work->set));
+    options.cache_bytes = 0; /* each image is read only once */
+    options.skip_bad |= !path && known && skipped_bad_files(work->weights.path);
+    WICK_TRY(cli_report_skipped(
+        &work->set, wick_dataset_load(path ? path : trained_on.text, &options, &work->set)));
     /* Of the set that the run trained on, only what it held out is a fair test. */
     if (strcmp(work->set.path, trained_on.text) == 0)
         WICK_TRY(wick_dataset_hold_out(&work->set));
@@ -42,7 +56,7 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
         return wick_fail(WICK_BAD_INPUT, "the data set has no %s split; try --split %s",
                          wick_split_names[*kind],
                          wick_split_names[wick_dataset_held_out(&work->set)]);
-    return wick_dataset_match_classes(&work->set, work->info.class_names,
+    return wick_dataset_match_classes(&work->set, (wick_split_kind)*kind, work->info.class_names,
                                       work->info.model->classes);
 }
 
@@ -193,6 +207,7 @@ static const cli_flag flags[] = {
     {"data", "PATH", "The data set; by default the one that the run trained on"},
     {"split", "train|val|test", "The part to score; by default the held-out one"},
     {"batch", "N", "Images at a time, lowered if they do not fit; by default the recipe's"},
+    {"skip-bad", NULL, "Leave out files that cannot be decoded, rather than stop"},
     {"csv", NULL, "Print the confusion matrix as CSV"},
     {0},
 };
@@ -207,6 +222,6 @@ static const cli_command eval_command = {
                 "wick eval runs/small-cnn-1/best.safetensors --split train --json\n"
                 "wick eval runs/small-cnn-1 --data /usr/share/datasets/fashion-mnist",
     .flags = flags,
-    .groups = CLI_JSON_FLAG | CLI_RUNTIME_FLAGS | CLI_DATA_FLAGS,
+    .groups = CLI_JSON_FLAG | CLI_RUNTIME_FLAGS,
     .run = run};
 CLI_COMMAND(eval_command);

@@ -112,15 +112,20 @@ wick_status cli_open_runtime(const cli_arguments *arguments, uint64_t seed, wick
     return WICK_OK;
 }
 
-wick_status cli_override_model(const cli_arguments *arguments, wick_model *model)
+wick_status cli_size(const cli_arguments *arguments, int64_t *height, int64_t *width)
 {
     const char *size = cli_value(arguments, "size");
-    if (size && (!wick_parse_pair(size, &model->height, &model->width) ||
-                 wick_min(model->height, model->width) < 1 ||
-                 wick_max(model->height, model->width) > WICK_MAX_SIDE))
+    if (size && (!wick_parse_pair(size, height, width) || wick_min(*height, *width) < 1 ||
+                 wick_max(*height, *width) > WICK_MAX_SIDE))
         return wick_fail(WICK_BAD_INPUT,
                          "--size takes 224 or 224x160, with sides from 1 to %d, not \"%s\"",
                          WICK_MAX_SIDE, size);
+    return WICK_OK;
+}
+
+wick_status cli_override_model(const cli_arguments *arguments, wick_model *model)
+{
+    WICK_TRY(cli_size(arguments, &model->height, &model->width));
     WICK_TRY(cli_integer(arguments, "classes", 1, 1 << 24, &model->classes));
     if (cli_value(arguments, "epochs") && cli_value(arguments, "steps"))
         return wick_fail(WICK_BAD_INPUT,
@@ -154,4 +159,21 @@ wick_status cli_data_options(const cli_arguments *arguments, const wick_model *m
     WICK_TRY(cli_integer(arguments, "threads", 0, 1024, &threads));
     options->threads = (int)threads;
     return cli_bytes(arguments, "cache", &options->cache_bytes);
+}
+
+wick_status cli_report_skipped(const wick_dataset *set, wick_status status)
+{
+    const wick_skipped *harmless = NULL;
+    long others = -1;
+    for (int64_t i = 0; i < set->skipped_count; i++) {
+        const wick_skipped *file = &set->skipped[i];
+        if (file->bad)
+            cli_notice("%s%s: %s", status == WICK_OK ? "skipping " : "", file->path, file->reason);
+        else if (others++ < 0)
+            harmless = file;
+    }
+    if (harmless)
+        cli_notice("skipping %s: %s%s", harmless->path, harmless->reason,
+                   others ? wick_text_format("; \"wick data\" lists %ld more", others).text : "");
+    return status;
 }

@@ -205,7 +205,7 @@ static wick_status open_data_and_device(const cli_arguments *arguments, job *wor
     wick_loading_begin(&work->data, cli_value(arguments, "data"), options);
     const wick_status opened =
         cli_open_runtime(arguments, (uint64_t)work->model->recipe.seed, &work->runtime);
-    WICK_TRY(wick_loading_finish(&work->data));
+    WICK_TRY(cli_report_skipped(&work->data.set, wick_loading_finish(&work->data)));
     if (!cli_value(arguments, "classes"))
         work->model->classes = work->data.set.classes;
     return opened;
@@ -261,7 +261,7 @@ static wick_status run(const cli_arguments *arguments)
 }
 
 static const cli_flag flags[] = {
-    {"data", "PATH", "A folder of IDX files, or one of them; by default the embedded set"},
+    {"data", "PATH", "Class folders, CSV, IDX, CIFAR, .npz or packed; by default the embedded set"},
     {"out", "DIR", "The run's folder; by default a new one under runs/"},
     {"overwrite", NULL, "Replace the run that --out holds"},
     {"weights", "FILE", "Start from these weights: a safetensors file, or a run's folder"},

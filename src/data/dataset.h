@@ -6,6 +6,7 @@
 
 /* Samples are numbered in 32 bits. */
 #define WICK_MAX_SAMPLES ((int64_t)1 << 30)
+enum { WICK_MAX_LABEL = (1 << 20) - 1 };
 
 typedef enum { WICK_TRAIN, WICK_VAL, WICK_TEST } wick_split_kind;
 enum { WICK_SPLIT_COUNT = 3 };
@@ -13,22 +14,34 @@ extern const char *const wick_split_names[WICK_SPLIT_COUNT];
 
 typedef struct {
     wick_shape shape; /* n is the count, and 0 if the set has no such split */
-    uint8_t *images;  /* NULL if they stream from their files */
     int32_t *labels;
-    char **files; /* each sample's path; NULL if the samples are not files */
-    bool resized; /* `shape` is not the files' own, so a crop must be taken from them */
+    uint8_t *images;  /* NULL if they stream from `files` or from `pack` */
+    char **files;     /* each sample's path; NULL if the samples are not files */
+    bool resized;     /* `shape` is not the files' own, so a crop must be taken from them */
+    FILE *pack;       /* the set's */
+    int64_t *offsets; /* where each sample lies in that */
 } wick_split;
 
 typedef struct {
-    char *path; /* absolute; empty for the embedded set */
+    char *path, *reason;
+    bool bad; /* it should have been a sample, so it is a fault unless `skip_bad` */
+} wick_skipped;
+
+typedef struct {
+    char *path;       /* absolute; empty for the embedded set */
+    const char *kind; /* "class folders", "IDX", ... */
     wick_split splits[WICK_SPLIT_COUNT];
     int64_t classes;
-    char **class_names; /* "0", "1", ... if the set gives none */
+    char **class_names;           /* "0", "1", ... if the set gives none */
+    wick_shape smallest, largest; /* the least and the most of each size, as stored */
+    wick_skipped *skipped;        /* sorted by path */
+    int64_t skipped_count;
+    FILE *pack;
 } wick_dataset;
 
-/* How a set of image files is read. Other sets come as they are stored. */
+/* How image files are read, and whether they or a packed set stream. Other sets come as stored. */
 typedef struct {
-    wick_shape shape;    /* the model's input */
+    wick_shape shape;    /* the model's input; a size that is 0 is the files' own */
     bool crops;          /* training takes random crops, so it needs the whole images */
     bool skip_bad;       /* leave out a file that cannot be decoded, rather than fail */
     int64_t cache_bytes; /* the images are decoded once and kept if they take no more */
@@ -38,14 +51,27 @@ typedef struct {
 wick_data_options wick_data_options_for(const wick_model *model);
 
 /* Takes a folder or one file of the set; NULL or "" is the embedded set. A set that has only one
- * split gets it as `train`. After a failure there is nothing to free. */
+ * split gets it as `train`. Free the set even after a failure, when `skipped` may tell more. */
 wick_status wick_dataset_load(const char *path, const wick_data_options *options,
                               wick_dataset *set);
-/* Renumbers the labels as a trained model's classes, by name. A class that the model lacks is
- * WICK_BAD_INPUT. A set with only numbers for names may also match by position. */
-wick_status wick_dataset_match_classes(wick_dataset *set, char *const *names, int64_t count);
+/* Fails if a skipped file is bad. */
+wick_status wick_dataset_check_skipped(const wick_dataset *set);
 /* Accepts a zeroed one. */
 void wick_dataset_free(wick_dataset *set);
+
+/* Whether the classes are named "0", "1", ... in that order. */
+bool wick_dataset_is_numbered(const wick_dataset *set);
+/* Renumbers a split's labels as a trained model's classes, by name. A class that the model lacks is
+ * WICK_BAD_INPUT. A numbered set that shares no name with the model matches by position. */
+wick_status wick_dataset_match_classes(wick_dataset *set, wick_split_kind kind, char *const *names,
+                                       int64_t count);
+
+/* Writes a packed set with images of that shape, a few at a time. */
+wick_status wick_dataset_save(const wick_dataset *set, wick_shape shape, int threads,
+                              const char *path);
+/* Writes a PNG of training samples as a model of that shape would see them. */
+wick_status wick_dataset_draw(const wick_dataset *set, wick_shape shape, wick_augment augment,
+                              const char *path);
 
 /* If there is neither `val` nor `test`, moves a tenth of each class from `train` to `val`: the same
  * samples every time, so that runs can be compared, and scored again later. */
@@ -67,8 +93,10 @@ wick_status wick_split_image(const wick_split *split, int64_t index, wick_shape 
 /* The sample's path, or "#12" if it is not a file. A path too long for the text keeps its end. */
 wick_text wick_split_name(const wick_split *split, int64_t index);
 
+/* Fails unless the images can be converted to that many channels. */
+wick_status wick_split_check_channels(const wick_split *split, int64_t channels);
 /* Each channel's mean and deviation, once the images are converted to that many channels. */
-wick_status wick_split_statistics(const wick_split *split, int64_t channels,
+wick_status wick_split_statistics(const wick_split *split, int64_t channels, int threads,
                                   wick_standardization *standardization);
 
 /* An order is a list of `length` entries for the batch op: each of `count` samples once, then

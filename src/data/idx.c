@@ -70,14 +70,7 @@ static wick_status read_header(reader *from, bool images, wick_shape *shape)
         sizes[i] = (int64_t)size[0] << 24 | size[1] << 16 | size[2] << 8 | size[3];
     }
     *shape = wick_shape_images(sizes[0], sizes[3], sizes[1], sizes[2]);
-    if (!wick_shape_valid(*shape) || shape->n > WICK_MAX_SAMPLES ||
-        wick_max(shape->h, shape->w) > WICK_MAX_SIDE || shape->c > WICK_MAX_IMAGE_CHANNELS)
-        return wick_fail(WICK_BAD_INPUT,
-                         "%s claims %" PRId64 " samples of %" PRId64 "x%" PRId64 "x%" PRId64
-                         "; Wick reads from 1 to 2^30, with sides up to %d and up to %d channels",
-                         name, shape->n, shape->h, shape->w, shape->c, WICK_MAX_SIDE,
-                         WICK_MAX_IMAGE_CHANNELS);
-    return WICK_OK;
+    return wick_check_stored_shape(name, *shape);
 }
 
 static wick_status read_values(reader *from, wick_shape shape, int64_t most, uint8_t **values)

@@ -4,9 +4,6 @@
 
 #include "io/embedded.h"
 
-#include <ctype.h>
-#include <dirent.h>
-#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,36 +11,6 @@
 #include <zlib.h>
 
 enum { IMAGES, LABELS, NOT_IDX };
-
-/* "emnist-digits-test-images-idx3-ubyte.gz" is the `test` split of the set "emnistdigits". */
-typedef struct {
-    wick_text set;
-    wick_split_kind split;
-} meaning;
-
-static bool is_among(const char *word, const char *words)
-{
-    return strstr(words, wick_text_format(" %s ", word).text) != NULL;
-}
-
-static meaning read_name(const char *name)
-{
-    meaning result = {{""}, WICK_TRAIN};
-    while (*name) {
-        wick_text word = {""};
-        for (; *name && !strchr("-_. ", *name); name++)
-            wick_text_append(&word, "%c", tolower((unsigned char)*name));
-        name += *name != 0;
-        if (is_among(word.text, " test t10k testing "))
-            result.split = WICK_TEST;
-        else if (is_among(word.text, " val valid validation "))
-            result.split = WICK_VAL;
-        else if (!is_among(word.text, " train training images image labels label x y idx idx1 idx3 "
-                                      "idx4 ubyte gz "))
-            wick_text_append(&result.set, "%s", word.text);
-    }
-    return result;
-}
 
 /* A file that is named as IDX counts even if it is damaged: decoding will say what is wrong. */
 static int role_of(const char *path, const char *name)
@@ -60,7 +27,7 @@ static int role_of(const char *path, const char *name)
     if (has_magic)
         return magic[3] == 1 ? LABELS : IMAGES;
     const char *ending = strstr(name, "ubyte");
-    if (!ending || !is_among(ending, " ubyte ubyte.gz "))
+    if (!ending || !wick_is_among(ending, " ubyte ubyte.gz "))
         return NOT_IDX;
     return strcasestr(name, "label") ? LABELS : IMAGES;
 }
@@ -83,17 +50,18 @@ static full_path path_in(const listing *found, const char *name)
     return path;
 }
 
-static wick_status consider(listing *found, const char *name)
+static wick_status consider(void *context, const char *name)
 {
-    const meaning file = read_name(name);
-    if (found->named && strcmp(file.set.text, read_name(found->named).set.text) != 0)
+    listing *found = context;
+    const wick_meaning file = wick_name_meaning(name);
+    if (found->named && strcmp(file.set.text, wick_name_meaning(found->named).set.text) != 0)
         return WICK_OK;
     const int role = role_of(path_in(found, name).text, name);
     if (role == NOT_IDX)
         return WICK_OK;
     if (!*found->first.text)
         found->first = wick_text_format("%s", name);
-    if (strcmp(file.set.text, read_name(found->first.text).set.text) != 0)
+    if (strcmp(file.set.text, wick_name_meaning(found->first.text).set.text) != 0)
         return wick_fail(WICK_BAD_INPUT,
                          "%s holds more than one data set, such as %s and %s; name a file of the "
                          "one that you want",
@@ -105,31 +73,13 @@ static wick_status consider(listing *found, const char *name)
     return WICK_OK;
 }
 
-static wick_status list_files(const char *path, listing *found)
+static wick_status list_files(const wick_lead *lead, listing *found)
 {
-    struct stat status;
-    snprintf(found->folder, sizeof found->folder, "%s", path);
-    if (stat(path, &status) == 0 && !S_ISDIR(status.st_mode)) {
-        const char *slash = strrchr(path, '/');
-        found->named = slash ? slash + 1 : path;
-        snprintf(found->folder, sizeof found->folder, "%.*s.", (int)(found->named - path), path);
-        if (slash && slash > path)
-            found->folder[slash - path] = 0;
-        if (role_of(path, found->named) == NOT_IDX)
-            return wick_fail(WICK_BAD_INPUT, "%s is not an IDX file", path);
-    }
-    struct dirent **entries = NULL;
-    const int count = scandir(found->folder, &entries, NULL, alphasort);
-    if (count < 0)
-        return wick_fail(WICK_BAD_INPUT, "cannot list %s: %s", found->folder, strerror(errno));
-    wick_status result = WICK_OK;
-    for (int i = 0; i < count; i++) {
-        if (result == WICK_OK)
-            result = consider(found, entries[i]->d_name);
-        free(entries[i]);
-    }
-    free((void *)entries);
-    return result;
+    found->named = lead->name;
+    snprintf(found->folder, sizeof found->folder, "%s", lead->folder.text);
+    if (lead->name && role_of(lead->path, lead->name) == NOT_IDX)
+        return WICK_OK;
+    return wick_each_name(found->folder, consider, found);
 }
 
 static wick_status load_split(const listing *found, const wick_text *names, wick_split *split)
@@ -157,23 +107,66 @@ static wick_status load_split(const listing *found, const wick_text *names, wick
     return status;
 }
 
-wick_status wick_idx_load(const char *path, wick_split *splits)
+/* ---- EMNIST stores its images column by column, and counts its letters from 1 ---- */
+
+static wick_status transpose(wick_split *split)
 {
-    listing found = {0};
-    WICK_TRY(list_files(path, &found));
-    bool any = false;
-    for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++) {
-        if (*found.names[kind][IMAGES].text || *found.names[kind][LABELS].text) {
-            WICK_TRY(load_split(&found, found.names[kind], &splits[kind]));
-            any = true;
+    const wick_shape shape = split->shape;
+    const int64_t bytes = wick_split_image_bytes(split);
+    uint8_t *stored = malloc((size_t)bytes);
+    if (!stored)
+        return wick_fail_allocation();
+    for (uint8_t *image = split->images; image < split->images + shape.n * bytes; image += bytes) {
+        memcpy(stored, image, (size_t)bytes);
+        for (int64_t i = 0; i < bytes; i++)
+            image[i % shape.w * shape.h + i / shape.w] = stored[i];
+    }
+    free(stored);
+    split->shape = wick_shape_images(shape.n, 1, shape.w, shape.h);
+    return WICK_OK;
+}
+
+static const char *emnist_characters(const char *set)
+{
+    if (strstr(set, "letters"))
+        return "abcdefghijklmnopqrstuvwxyz";
+    if (strstr(set, "byclass"))
+        return "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    if (strstr(set, "balanced") || strstr(set, "bymerge"))
+        return "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabdefghnqrt";
+    return "";
+}
+
+static wick_status mend_emnist(const char *name, wick_dataset *set)
+{
+    const char *characters = emnist_characters(name);
+    int first = *characters == 'a';
+    int last = 0;
+    for (wick_split *split = set->splits; split < set->splits + WICK_SPLIT_COUNT; split++) {
+        if (split->shape.c == 1)
+            WICK_TRY(transpose(split));
+        for (int64_t i = 0; i < split->shape.n; i++) {
+            first = (int)wick_min(first, split->labels[i]);
+            last = (int)wick_max(last, split->labels[i]);
         }
     }
-    if (!any)
-        return wick_fail(WICK_BAD_INPUT,
-                         "%s holds no data set that Wick reads; expected IDX files such as "
-                         "train-images-idx3-ubyte.gz",
-                         path);
+    for (wick_split *split = set->splits; split < set->splits + WICK_SPLIT_COUNT; split++)
+        for (int64_t i = 0; i < split->shape.n; i++)
+            split->labels[i] -= first;
+    for (int i = 0; i <= last - first && last - first < (int)strlen(characters); i++)
+        WICK_TRY(wick_dataset_add_class(set, (char[]){characters[i], '\0'}));
     return WICK_OK;
+}
+
+wick_status wick_idx_read(const wick_lead *lead, wick_dataset *set)
+{
+    listing found = {0};
+    WICK_TRY(list_files(lead, &found));
+    for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++)
+        if (*found.names[kind][IMAGES].text || *found.names[kind][LABELS].text)
+            WICK_TRY(load_split(&found, found.names[kind], &set->splits[kind]));
+    const wick_text name = wick_name_meaning(found.first.text).set;
+    return strstr(name.text, "emnist") == name.text ? mend_emnist(name.text, set) : WICK_OK;
 }
 
 static wick_idx_file embedded(const char *path)

@@ -6,8 +6,14 @@ static wick_status prepare(wick_loading *loading)
     const wick_split *train = &loading->set.splits[WICK_TRAIN];
     if (train->shape.n == 0)
         return wick_fail(WICK_BAD_INPUT, "%s has no training split", loading->path);
+    if (loading->set.classes < 2)
+        return wick_fail(WICK_BAD_INPUT,
+                         "%s has only the class \"%s\"; name the folder that has a folder for "
+                         "each class, or a CSV file of paths and labels",
+                         loading->path, loading->set.class_names[0]);
     WICK_TRY(wick_dataset_hold_out(&loading->set));
-    return wick_split_statistics(train, loading->options.shape.c, &loading->standardization);
+    return wick_split_statistics(train, loading->options.shape.c, loading->options.threads,
+                                 &loading->standardization);
 }
 
 static void *work(void *context)

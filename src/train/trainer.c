@@ -13,17 +13,20 @@
 
 /* ---- Setting up ---- */
 
-/* The classes of an IDX set have numbers for names. One allocation holds the list and the texts. */
-static wick_status name_classes(wick_weights_info *info)
+/* Classes beyond the set's get numbers. One allocation holds the list and those texts. */
+static wick_status name_classes(const wick_dataset *set, wick_weights_info *info)
 {
-    enum { LONGEST = 24 };
+    enum { LONGEST = 32 };
     const int64_t count = info->model->classes;
     info->class_names = (char **)malloc((size_t)count * (sizeof(char *) + LONGEST));
     if (!info->class_names)
         return wick_fail_allocation();
-    for (int64_t i = 0; i < count; i++) {
+    memcpy((void *)info->class_names, (void *)set->class_names,
+           (size_t)set->classes * sizeof(char *));
+    const char *prefix = wick_dataset_is_numbered(set) ? "" : "unused ";
+    for (int64_t i = set->classes; i < count; i++) {
         info->class_names[i] = (char *)(info->class_names + count) + i * LONGEST;
-        snprintf(info->class_names[i], LONGEST, "%" PRId64, i);
+        snprintf(info->class_names[i], LONGEST, "%s%" PRId64, prefix, i);
     }
     return WICK_OK;
 }
@@ -162,7 +165,7 @@ wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *traini
         return wick_fail(WICK_BAD_INPUT,
                          "the data set has %" PRId64 " classes, and the model only %" PRId64,
                          set->classes, training->model->classes);
-    WICK_TRY(name_classes(&trainer->info));
+    WICK_TRY(name_classes(set, &trainer->info));
     wick_step_spec spec;
     WICK_TRY(find_position(trainer, &spec));
     if (training->weights)

@@ -28,6 +28,7 @@ static void assert_refused(const char *path, const char *words)
 {
     wick_dataset set;
     assert_fails(wick_dataset_load(path, &(wick_data_options){0}, &set), WICK_BAD_INPUT, words);
+    wick_dataset_free(&set);
 }
 
 static void a_folder_or_any_of_its_files_gives_the_set(void **state)
@@ -81,7 +82,7 @@ static void faults_are_named(void **state)
     assert_refused("missing", "missing: No such file");
     assert_refused(".", "holds no data set");
     write_bytes("notes.txt", "notes", 5, false);
-    assert_refused("notes.txt", "notes.txt is not an IDX file");
+    assert_refused("notes.txt", "notes.txt holds no data set");
     write_idx(TRAIN_IMAGES, true, 10, 10, true);
     assert_refused(".", "has no file of labels");
     write_idx(TRAIN_LABELS, false, 9, 9, false);
@@ -175,13 +176,13 @@ static void statistics_follow_the_conversion(void **state)
     uint8_t pixels[] = {255, 51, 0, 0, 51, 0};
     const wick_split split = {.shape = wick_shape_images(2, 3, 1, 1), .images = pixels};
     wick_standardization found;
-    assert_ok(wick_split_statistics(&split, 3, &found));
+    assert_ok(wick_split_statistics(&split, 3, 1, &found));
     assert_true(relative_error(found.mean, (float[]){0.5F, 0.2F, 0}, 3) < 1e-6);
     assert_true(relative_error(found.deviation, (float[]){0.5F, 1, 1}, 3) < 1e-6);
-    assert_ok(wick_split_statistics(&split, 1, &found));
+    assert_ok(wick_split_statistics(&split, 1, 1, &found));
     assert_float_equal(found.mean[0], 0.299 * 0.5 + 0.587 * 0.2, 1e-6);
     assert_float_equal(found.deviation[0], 0.299 * 0.5, 1e-6);
-    assert_fails(wick_split_statistics(&split, 2, &found), WICK_BAD_INPUT, "3 channels");
+    assert_fails(wick_split_statistics(&split, 2, 1, &found), WICK_BAD_INPUT, "3 channels");
 }
 
 static void an_order_has_each_sample_once_in_any_place(void **state)

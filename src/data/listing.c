@@ -1,0 +1,151 @@
+/* Turns a list of labelled image files into a data set. Every file is decoded once here, so that a
+ * bad one is named before training, and not hours into it. */
+#include "data/crew.h"
+#include "data/image.h"
+#include "data/reader.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* For files of many sizes, if no size is asked for. */
+enum { USUAL_SIDE = 224 };
+
+wick_status wick_listing_add(wick_listing *listing, const char *path, const char *label,
+                             wick_split_kind split)
+{
+    WICK_TRY(WICK_GROW(listing->files, listing->count));
+    wick_listed *file = &listing->files[listing->count++];
+    *file = (wick_listed){.path = strdup(path), .label = strdup(label), .split = split};
+    if (!file->path || !file->label)
+        return wick_fail_allocation();
+    /* Weights files can hold only UTF-8, and their names must match later. */
+    return wick_make_utf8(&file->label, &(size_t){strlen(label)});
+}
+
+static wick_status check_file(void *context, int64_t index)
+{
+    wick_listed *file = (wick_listed *)context + index;
+    struct stat about;
+    wick_status status = WICK_OK;
+    if (stat(file->path, &about) != 0)
+        status = wick_fail(WICK_BAD_INPUT, "%s", strerror(errno));
+    else if (!S_ISREG(about.st_mode))
+        status = wick_fail(WICK_BAD_INPUT, "not an ordinary file");
+    else
+        status = wick_image_check(file->path, &file->shape);
+    if (status != WICK_BAD_INPUT)
+        return status;
+    return (file->fault = strdup(wick_last_error())) ? WICK_OK : wick_fail_allocation();
+}
+
+wick_status wick_dataset_check_skipped(const wick_dataset *set)
+{
+    int64_t bad = 0;
+    for (int64_t i = 0; i < set->skipped_count; i++)
+        bad += set->skipped[i].bad;
+    if (bad == 0)
+        return WICK_OK;
+    return wick_fail(WICK_BAD_INPUT, "%" PRId64 " %s be used; --skip-bad goes on without %s", bad,
+                     bad > 1 ? "files cannot" : "file cannot", bad > 1 ? "them" : "it");
+}
+
+/* The classes are those of `train`, or of all splits if there is none. */
+static wick_status name_classes(const wick_listing *listing, bool has_train, wick_dataset *set)
+{
+    const char **names = (const char **)malloc((size_t)listing->count * sizeof *names);
+    if (!names)
+        return wick_fail_allocation();
+    size_t count = 0;
+    for (const wick_listed *file = listing->files; file < listing->files + listing->count; file++)
+        if (!file->fault && (file->split == WICK_TRAIN || !has_train))
+            names[count++] = file->label;
+    qsort((void *)names, count, sizeof *names, wick_compare_names);
+    wick_status status = WICK_OK;
+    for (size_t i = 0; i < count && status == WICK_OK; i++)
+        if (i == 0 || strcmp(names[i - 1], names[i]) != 0)
+            status = wick_dataset_add_class(set, names[i]);
+    free((void *)names);
+    return status;
+}
+
+/* Small files of one size stay as they are, and the device enlarges them. */
+static wick_split empty_split(const wick_dataset *set, wick_shape wanted)
+{
+    const wick_shape own = set->largest;
+    const bool alike = own.h == set->smallest.h && own.w == set->smallest.w;
+    const bool kept = alike && (wanted.h == 0 || own.h * own.w <= wanted.h * wanted.w);
+    if (kept || wanted.h == 0)
+        wanted =
+            wick_shape_images(0, wanted.c, kept ? own.h : USUAL_SIDE, kept ? own.w : USUAL_SIDE);
+    return (wick_split){.shape =
+                            wick_shape_images(0, wanted.c ? wanted.c : own.c, wanted.h, wanted.w),
+                        .resized = !kept};
+}
+
+static wick_status add_sample(wick_listed *file, wick_shape wanted, wick_dataset *set)
+{
+    char **name = (char **)bsearch((void *)&file->label, (void *)set->class_names,
+                                   (size_t)set->classes, sizeof *name, wick_compare_names);
+    if (!name)
+        return wick_fail(
+            WICK_BAD_INPUT, "%s: the %s split has the class \"%s\", which train lacks%s",
+            file->path, wick_split_names[file->split], file->label,
+            wick_text_suggest(file->label, (const char *const *)set->class_names, (int)set->classes)
+                .text);
+    wick_split *split = &set->splits[file->split];
+    if (split->shape.n == 0)
+        *split = empty_split(set, wanted);
+    WICK_TRY(WICK_GROW(split->files, split->shape.n));
+    WICK_TRY(WICK_GROW(split->labels, split->shape.n));
+    split->labels[split->shape.n] = (int32_t)(name - set->class_names);
+    split->files[split->shape.n++] = file->path;
+    file->path = NULL;
+    return WICK_OK;
+}
+
+static wick_status load(const wick_listing *listing, const wick_data_options *options,
+                        wick_dataset *set)
+{
+    if (options->shape.c > 3 || options->shape.c == 2)
+        return wick_fail(WICK_BAD_INPUT, "image files give 1 or 3 channels, not %" PRId64,
+                         options->shape.c);
+    WICK_TRY(wick_in_parallel(options->threads, listing->count, check_file, listing->files));
+    bool has_train = false;
+    const wick_listed *end = listing->files + listing->count;
+    for (const wick_listed *file = listing->files; file < end; file++) {
+        has_train |= file->split == WICK_TRAIN;
+        if (file->fault)
+            WICK_TRY(wick_dataset_skip(set, file->path, file->fault, true));
+        else
+            wick_dataset_note_size(set, file->shape);
+    }
+    if (set->skipped)
+        qsort(set->skipped, (size_t)set->skipped_count, sizeof *set->skipped, wick_compare_names);
+    WICK_TRY(name_classes(listing, has_train, set));
+    if (set->classes == 0)
+        return wick_fail(WICK_BAD_INPUT, "none of the %simages can be read",
+                         set->largest.c ? "training " : "");
+    if (!options->skip_bad)
+        WICK_TRY(wick_dataset_check_skipped(set));
+    for (wick_listed *file = listing->files; file < end; file++)
+        if (!file->fault)
+            WICK_TRY(add_sample(file, options->shape, set));
+    return WICK_OK;
+}
+
+wick_status wick_listing_finish(wick_listing *listing, wick_status status,
+                                const wick_data_options *options, wick_dataset *set)
+{
+    if (status == WICK_OK && listing->count > 0)
+        status = load(listing, options, set);
+    for (int64_t i = 0; i < listing->count; i++) {
+        free(listing->files[i].path);
+        free(listing->files[i].label);
+        free(listing->files[i].fault);
+    }
+    free(listing->files);
+    return status;
+}

@@ -1,0 +1,171 @@
+/* A packed set: a safetensors file with SPLIT.images and SPLIT.labels. docs/data.md gives the
+ * format. The images stay in the file, so a set may be larger than memory. */
+#include "data/crew.h"
+#include "data/reader.h"
+
+#include <cJSON.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define VERSION_KEY "wick_data_version"
+#define VERSION "1"
+
+enum { BYTES_PER_WRITE = 32 << 20 };
+
+static wick_text tensor_name(int kind, const char *part)
+{
+    return wick_text_format("%s.%s", wick_split_names[kind], part);
+}
+
+/* ---- Reading ---- */
+
+static wick_status read_split(const wick_safetensors *file, int kind, wick_dataset *set)
+{
+    const wick_stored_tensor *images = NULL;
+    const wick_stored_tensor *labels = NULL;
+    WICK_TRY(wick_safetensors_require(file, tensor_name(kind, "images").text, &images));
+    WICK_TRY(wick_safetensors_require(file, tensor_name(kind, "labels").text, &labels));
+    if (images->type != WICK_STORED_U8 || images->rank != 4 || wick_stored_is_real(labels) ||
+        labels->rank != 1 || labels->sizes[0] != images->sizes[0])
+        return wick_fail(WICK_BAD_INPUT,
+                         "%s: %s must be U8 and NHWC, with an integer for each in %s; they are %s "
+                         "%s and %s %s",
+                         file->path, images->name, labels->name,
+                         wick_stored_type_name(images->type), wick_stored_shape(images).text,
+                         wick_stored_type_name(labels->type), wick_stored_shape(labels).text);
+    const int64_t *sizes = images->sizes;
+    wick_split *split = &set->splits[kind];
+    *split = (wick_split){.shape = wick_shape_images(sizes[0], sizes[3], sizes[1], sizes[2]),
+                          .pack = set->pack};
+    WICK_TRY(wick_check_stored_shape(file->path, split->shape));
+    split->labels = malloc((size_t)sizes[0] * sizeof *split->labels);
+    split->offsets = malloc((size_t)sizes[0] * sizeof *split->offsets);
+    if (!split->labels || !split->offsets)
+        return wick_fail_allocation();
+    const int64_t start = (const char *)images->data - (const char *)file->mapping;
+    for (int64_t i = 0; i < sizes[0]; i++) {
+        WICK_TRY(wick_check_label(file->path, wick_stored_integer(labels, i)));
+        split->labels[i] = (int32_t)wick_stored_integer(labels, i);
+        split->offsets[i] = start + i * wick_split_image_bytes(split);
+    }
+    return WICK_OK;
+}
+
+static wick_status read_classes(const wick_safetensors *file, wick_dataset *set)
+{
+    const char *text = wick_safetensors_metadata(file, "classes");
+    cJSON *list = cJSON_Parse(text ? text : "[]");
+    wick_status status = WICK_OK;
+    const cJSON *item = cJSON_IsArray(list) ? list->child : NULL;
+    for (; cJSON_IsString(item) && status == WICK_OK; item = item->next)
+        status = wick_dataset_add_class(set, item->valuestring);
+    if (status == WICK_OK && (item || !cJSON_IsArray(list)))
+        status = wick_fail(WICK_BAD_INPUT,
+                           "%s: the metadata \"classes\" is not a JSON list of names", file->path);
+    cJSON_Delete(list);
+    return status;
+}
+
+static wick_status read_set(const wick_safetensors *file, wick_dataset *set)
+{
+    const char *version = wick_safetensors_metadata(file, VERSION_KEY);
+    if (version && strcmp(version, VERSION) != 0)
+        return wick_fail(WICK_BAD_INPUT,
+                         "%s has format version %s, and this Wick reads version " VERSION,
+                         file->path, version);
+    if (!(set->pack = fopen(file->path, "rbe")))
+        return wick_fail(WICK_BAD_INPUT, "cannot read %s: %s", file->path, strerror(errno));
+    for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++)
+        if (wick_safetensors_find(file, tensor_name(kind, "images").text) ||
+            wick_safetensors_find(file, tensor_name(kind, "labels").text))
+            WICK_TRY(read_split(file, kind, set));
+    /* With no split at all, this says what the file has instead. */
+    if (set->splits[wick_dataset_held_out(set)].shape.n == 0)
+        return read_split(file, WICK_TRAIN, set);
+    return read_classes(file, set);
+}
+
+wick_status wick_packed_read(const wick_lead *lead, wick_dataset *set)
+{
+    const bool has_header = strncmp(lead->head + 8, "{\"", 2) == 0 && memchr(lead->head, 0, 8);
+    if (!lead->name || !(has_header || strstr(lead->name, ".safetensors")))
+        return WICK_OK;
+    wick_safetensors file;
+    WICK_TRY(wick_safetensors_open(lead->path, &file));
+    const wick_status status = read_set(&file, set);
+    wick_safetensors_close(&file);
+    return status;
+}
+
+/* ---- Writing ---- */
+
+typedef struct {
+    const wick_dataset *set;
+    wick_shape shape; /* n images are converted at a time */
+    int threads;
+    uint8_t *pixels;
+    const wick_split *split;
+    int64_t first;
+} packing;
+
+static wick_status convert_image(void *context, int64_t i)
+{
+    const packing *job = context;
+    return wick_split_image(job->split, job->first + i, job->shape,
+                            job->pixels + i * job->shape.h * job->shape.w * job->shape.c);
+}
+
+static wick_status write_values(void *context, const wick_stored_tensor *tensor, wick_file *output)
+{
+    packing *job = context;
+    job->split = &job->set->splits[wick_name_meaning(tensor->name).split];
+    const int64_t count = job->split->shape.n;
+    for (int64_t i = 0; tensor->rank == 1 && i < count; i++)
+        WICK_TRY(wick_file_append(output, &(int64_t){job->split->labels[i]}, sizeof(int64_t)));
+    for (job->first = 0; tensor->rank > 1 && job->first < count; job->first += job->shape.n) {
+        wick_shape part = job->shape;
+        part.n = wick_min(part.n, count - job->first);
+        WICK_TRY(wick_in_parallel(job->threads, part.n, convert_image, job));
+        WICK_TRY(wick_file_append(output, job->pixels, (size_t)wick_shape_count(part)));
+    }
+    return WICK_OK;
+}
+
+static wick_status list_contents(const wick_dataset *set, wick_shape shape, wick_safetensors *file)
+{
+    for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++) {
+        const int64_t count = set->splits[kind].shape.n;
+        if (count == 0)
+            continue;
+        WICK_TRY(wick_split_check_channels(&set->splits[kind], shape.c));
+        const wick_text names[] = {tensor_name(kind, "images"), tensor_name(kind, "labels")};
+        const wick_stored_tensor images = {names[0].text, WICK_STORED_U8, 4,
+                                           .sizes = {count, shape.h, shape.w, shape.c}};
+        WICK_TRY(wick_safetensors_add(file, images));
+        WICK_TRY(wick_safetensors_add(
+            file, wick_stored_like(names[1].text, WICK_STORED_I64, wick_shape_vector(count))));
+    }
+    WICK_TRY(wick_safetensors_annotate(file, VERSION_KEY, VERSION));
+    cJSON *list = cJSON_CreateStringArray((const char *const *)set->class_names, (int)set->classes);
+    char *text = list ? cJSON_PrintUnformatted(list) : NULL;
+    const wick_status status =
+        text ? wick_safetensors_annotate(file, "classes", text) : wick_fail_allocation();
+    cJSON_free(text);
+    cJSON_Delete(list);
+    return status;
+}
+
+wick_status wick_dataset_save(const wick_dataset *set, wick_shape shape, int threads,
+                              const char *path)
+{
+    shape.n = 1 + BYTES_PER_WRITE / (shape.h * shape.w * shape.c);
+    packing job = {set, shape, threads, .pixels = malloc((size_t)wick_shape_count(shape))};
+    wick_safetensors file = {0};
+    wick_status status = job.pixels ? list_contents(set, shape, &file) : wick_fail_allocation();
+    if (status == WICK_OK)
+        status = wick_safetensors_save(&file, path, write_values, &job);
+    wick_safetensors_close(&file);
+    free(job.pixels);
+    return status;
+}

@@ -1,0 +1,188 @@
+#include "data/reader.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <iconv.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+wick_status wick_grow(void **list, int64_t count, size_t size)
+{
+    if (count >= WICK_MAX_SAMPLES)
+        return wick_fail(WICK_BAD_INPUT, "a data set may have at most 2^30 files");
+    if (count & (count - 1))
+        return WICK_OK;
+    void *larger = realloc(*list, (size_t)(2 * count + 1) * size);
+    if (!larger)
+        return wick_fail_allocation();
+    *list = larger;
+    return WICK_OK;
+}
+
+wick_status wick_dataset_add_class(wick_dataset *set, const char *name)
+{
+    WICK_TRY(WICK_GROW(set->class_names, set->classes));
+    return (set->class_names[set->classes++] = strdup(name)) ? WICK_OK : wick_fail_allocation();
+}
+
+wick_status wick_dataset_skip(wick_dataset *set, const char *path, const char *reason, bool bad)
+{
+    WICK_TRY(WICK_GROW(set->skipped, set->skipped_count));
+    const wick_skipped skipped = {strdup(path), strdup(reason), bad};
+    if (skipped.path && skipped.reason) {
+        set->skipped[set->skipped_count++] = skipped;
+        return WICK_OK;
+    }
+    free(skipped.path);
+    free(skipped.reason);
+    return wick_fail_allocation();
+}
+
+void wick_dataset_note_size(wick_dataset *set, wick_shape shape)
+{
+    const wick_shape least = set->smallest.c ? set->smallest : shape;
+    const wick_shape most = set->largest;
+    set->smallest = wick_shape_images(1, wick_min(least.c, shape.c), wick_min(least.h, shape.h),
+                                      wick_min(least.w, shape.w));
+    set->largest = wick_shape_images(1, wick_max(most.c, shape.c), wick_max(most.h, shape.h),
+                                     wick_max(most.w, shape.w));
+}
+
+wick_status wick_check_stored_shape(const char *name, wick_shape shape)
+{
+    if (shape.n <= WICK_MAX_SAMPLES && wick_max(shape.h, shape.w) <= WICK_MAX_SIDE &&
+        shape.c <= WICK_MAX_IMAGE_CHANNELS && wick_shape_valid(shape))
+        return WICK_OK;
+    return wick_fail(WICK_BAD_INPUT,
+                     "%s claims %" PRId64 " samples of %" PRId64 "x%" PRId64 "x%" PRId64
+                     "; Wick reads from 1 to 2^30, with sides up to %d, and then up to %d channels",
+                     name, shape.n, shape.h, shape.w, shape.c, WICK_MAX_SIDE,
+                     WICK_MAX_IMAGE_CHANNELS);
+}
+
+wick_status wick_check_label(const char *name, int64_t label)
+{
+    if (label >= 0 && label <= WICK_MAX_LABEL)
+        return WICK_OK;
+    return wick_fail(WICK_BAD_INPUT, "%s has the label %" PRId64 "; labels run from 0 to %d", name,
+                     label, WICK_MAX_LABEL);
+}
+
+/* ---- Names ---- */
+
+bool wick_is_among(const char *word, const char *words)
+{
+    return !strchr(word, ' ') && strcasestr(words, wick_text_format(" %s ", word).text);
+}
+
+int wick_split_named(const char *word)
+{
+    static const char *const words[] = {" train training ", " val valid validation ",
+                                        " test t10k testing "};
+    for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++)
+        if (wick_is_among(word, words[kind]))
+            return kind;
+    return -1;
+}
+
+bool wick_has_image_extension(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && wick_is_among(dot + 1, " jpg jpeg jpe jfif png bmp gif pnm pbm pgm ppm webp tif "
+                                         "tiff heic heif avif jxl jp2 ");
+}
+
+wick_meaning wick_name_meaning(const char *name)
+{
+    wick_meaning result = {.split = WICK_TRAIN};
+    while (*name) {
+        wick_text word = {""};
+        for (; *name && !strchr("-_. ", *name); name++)
+            wick_text_append(&word, "%c", tolower((unsigned char)*name));
+        name += *name != 0;
+        if (wick_split_named(word.text) >= 0)
+            result.split = (wick_split_kind)wick_split_named(word.text);
+        else if (wick_is_among(word.text, " images image x "))
+            result.images = true;
+        else if (wick_is_among(word.text, " labels label y "))
+            result.labels = true;
+        else if (!wick_is_among(word.text, " idx idx1 idx3 idx4 ubyte gz npy "))
+            wick_text_append(&result.set, "%s", word.text);
+    }
+    return result;
+}
+
+int wick_compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static int is_wanted(const struct dirent *entry)
+{
+    const char *name = entry->d_name;
+    return name[0] != '.' && strcmp(name, "System Volume Information") != 0 &&
+           !wick_is_among(name, " __MACOSX Icon\r Thumbs.db ehthumbs.db desktop.ini $RECYCLE.BIN "
+                                "@eaDir lost+found __pycache__ ");
+}
+
+static int bytewise(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+wick_status wick_each_name(const char *folder, wick_status (*visit)(void *, const char *),
+                           void *context)
+{
+    struct dirent **entries = NULL;
+    const int count = scandir(folder, &entries, is_wanted, bytewise);
+    if (count < 0)
+        return wick_fail(WICK_BAD_INPUT, "cannot list %s: %s", folder, strerror(errno));
+    wick_status status = WICK_OK;
+    for (int i = 0; i < count; i++) {
+        if (status == WICK_OK)
+            status = visit(context, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return status;
+}
+
+/* `to` has room for 3 bytes for each of `from`, and a zero. Returns the new size, or -1. */
+static int64_t convert(const char *encoding, char *from, size_t size, char *to)
+{
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1)
+        return -1;
+    char *end = to;
+    const bool whole = iconv(converter, &from, &size, &end, &(size_t){3 * size}) != (size_t)-1;
+    iconv_close(converter);
+    *end = '\0';
+    return whole ? end - to : -1;
+}
+
+wick_status wick_make_utf8(char **text, size_t *size)
+{
+    size_t plain = 0;
+    while (plain < *size && !((*text)[plain] & 0x80))
+        plain++;
+    if (plain == *size)
+        return WICK_OK;
+    char *converted = malloc(3 * *size + 1);
+    if (!converted)
+        return wick_fail_allocation();
+    const bool wide = strncmp(*text, "\xff\xfe", 2) == 0 || strncmp(*text, "\xfe\xff", 2) == 0;
+    const char *const encodings[] = {wide ? "UTF-16" : "UTF-8", "WINDOWS-1252", "ISO-8859-1"};
+    for (int i = 0; i < WICK_LENGTH(encodings); i++) {
+        const int64_t length = convert(encodings[i], *text, *size, converted);
+        if (length >= 0) {
+            free(*text);
+            *text = converted;
+            *size = (size_t)length;
+            return WICK_OK;
+        }
+    }
+    free(converted);
+    return WICK_OK;
+}

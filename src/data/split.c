@@ -1,0 +1,173 @@
+/* Reads a split's samples wherever they lie, measures them, and puts them in order. */
+#include "data/crew.h"
+#include "data/dataset.h"
+#include "data/image.h"
+#include "tensor/batch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Image files are measured on an even sample of this size, rather than all decoded once more. */
+enum { MEASURED_BYTES = 256 << 20, MEASURED_PARTS = 64 };
+
+wick_status wick_split_read(const wick_split *split, int64_t index, float crop, uint64_t stream,
+                            uint8_t *pixels)
+{
+    const int64_t bytes = wick_split_image_bytes(split);
+    if (split->images)
+        memcpy(pixels, split->images + index * bytes, (size_t)bytes);
+    else if (split->files)
+        return wick_image_crop(split->files[index], split->shape, crop, stream, pixels);
+    else if (pread(fileno(split->pack), pixels, (size_t)bytes, split->offsets[index]) != bytes)
+        return wick_fail(WICK_BAD_INPUT, "the packed data set can no longer be read");
+    return WICK_OK;
+}
+
+wick_status wick_split_image(const wick_split *split, int64_t index, wick_shape shape,
+                             uint8_t *pixels)
+{
+    const wick_shape from = split->shape;
+    if (from.h == shape.h && from.w == shape.w && from.c == shape.c)
+        return wick_split_read(split, index, 0, 0, pixels);
+    if (split->files)
+        return wick_image_load(split->files[index], shape, pixels);
+    uint8_t *image = malloc((size_t)wick_split_image_bytes(split));
+    if (!image)
+        return wick_fail_allocation();
+    const wick_status status = wick_split_read(split, index, 0, 0, image);
+    const wick_batch_options sizes = {(int)from.h,  (int)from.w,  (int)from.c,
+                                      (int)shape.h, (int)shape.w, .channels = (int)shape.c};
+    const wick_box box =
+        wick_batch_box((float)from.h, (float)from.w, (float)shape.h, (float)shape.w, 0, 0);
+    for (int row = 0; row < shape.h && status == WICK_OK; row++)
+        for (int column = 0; column < shape.w; column++)
+            for (int c = 0; c < shape.c; c++)
+                *pixels++ = wick_byte(wick_batch_resample(&sizes, image, box, row, column, c));
+    free(image);
+    return status;
+}
+
+wick_text wick_split_name(const wick_split *split, int64_t index)
+{
+    if (!split->files)
+        return wick_text_format("#%" PRId64, index);
+    const char *path = split->files[index];
+    return wick_text_format(
+        "%s", path + wick_max((int64_t)(strlen(path) + 1) - (int64_t)sizeof(wick_text), 0));
+}
+
+wick_status wick_split_check_channels(const wick_split *split, int64_t channels)
+{
+    if (wick_batch_converts(split->shape.c, channels))
+        return WICK_OK;
+    return wick_fail(WICK_BAD_INPUT,
+                     "the images have %" PRId64 " channels, and %" PRId64
+                     " are wanted; Wick converts only to 1 or 3, and reads at most %d",
+                     split->shape.c, channels, WICK_BATCH_CHANNELS);
+}
+
+/* ---- Statistics ---- */
+
+/* The sum of one channel's values over a run of pixels, and of their squares. */
+static void add_moments(const uint8_t *pixels, int64_t count, int from_channels, int channels,
+                        int c, double *moments)
+{
+    if (from_channels == channels || from_channels == 1) {
+        /* Whole numbers are exact, and several times quicker. */
+        const uint8_t *values = pixels + (from_channels == 1 ? 0 : c);
+        uint64_t sum = 0;
+        uint64_t squares = 0;
+        for (int64_t i = 0; i < count; i++) {
+            const uint64_t value = values[i * from_channels];
+            sum += value;
+            squares += value * value;
+        }
+        moments[0] += (double)sum;
+        moments[1] += (double)squares;
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        const double value =
+            wick_batch_channel(pixels + i * from_channels, from_channels, channels, c);
+        moments[0] += value;
+        moments[1] += value * value;
+    }
+}
+
+typedef struct {
+    const wick_split *split;
+    int channels;
+    int64_t count; /* of the samples that are measured */
+    double moments[MEASURED_PARTS][WICK_MAX_IMAGE_CHANNELS][2];
+} measuring;
+
+static wick_status measure_part(void *context, int64_t part)
+{
+    measuring *job = context;
+    const wick_shape shape = job->split->shape;
+    uint8_t *image = malloc((size_t)wick_split_image_bytes(job->split));
+    wick_status status = image ? WICK_OK : wick_fail_allocation();
+    for (int64_t i = part; i < job->count && status == WICK_OK; i += MEASURED_PARTS) {
+        status = wick_split_read(job->split, i * shape.n / job->count, 0, 0, image);
+        for (int c = 0; c < job->channels && status == WICK_OK; c++)
+            add_moments(image, shape.h * shape.w, (int)shape.c, job->channels, c,
+                        job->moments[part][c]);
+    }
+    free(image);
+    return status;
+}
+
+wick_status wick_split_statistics(const wick_split *split, int64_t channels, int threads,
+                                  wick_standardization *standardization)
+{
+    WICK_TRY(wick_split_check_channels(split, channels));
+    measuring job = {.split = split, .channels = (int)channels, .count = split->shape.n};
+    if (split->files)
+        job.count = wick_min(job.count, 1 + MEASURED_BYTES / wick_split_image_bytes(split));
+    WICK_TRY(wick_in_parallel(threads, MEASURED_PARTS, measure_part, &job));
+    const double pixels = (double)(job.count * split->shape.h * split->shape.w);
+    *standardization = (wick_standardization){0};
+    for (int c = 0; c < channels; c++) {
+        double sum = 0;
+        double squares = 0;
+        for (int part = 0; part < MEASURED_PARTS; part++) {
+            sum += job.moments[part][c][0];
+            squares += job.moments[part][c][1];
+        }
+        const double mean = sum / pixels;
+        const double variance = squares / pixels - mean * mean;
+        standardization->mean[c] = (float)(mean / 255);
+        /* A channel that never varies is left unscaled. */
+        standardization->deviation[c] = variance > 1e-4 ? (float)(sqrt(variance) / 255) : 1;
+    }
+    return WICK_OK;
+}
+
+/* ---- Orders ---- */
+
+/* Padding repeats the epoch's first samples, so that batch norm still sees real images. */
+static void pad_order(int32_t *order, int64_t count, int64_t length)
+{
+    for (int64_t i = count; i < length; i++)
+        order[i] = ~order[i % count];
+}
+
+void wick_order_plain(int32_t *order, int64_t count, int64_t length)
+{
+    for (int32_t i = 0; i < count; i++)
+        order[i] = i;
+    pad_order(order, count, length);
+}
+
+void wick_order_shuffled(int32_t *order, int64_t count, int64_t length, uint64_t stream)
+{
+    for (int32_t i = 0; i < count; i++) {
+        const int other = wick_batch_draw(stream, (uint64_t)i, i + 1);
+        order[i] = i;
+        order[i] = order[other];
+        order[other] = i;
+    }
+    pad_order(order, count, length);
+}
