@@ -5,6 +5,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 set(WICK_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO, ON or OFF")
+set(WICK_MPI AUTO CACHE STRING "Build for several ranks: AUTO, ON or OFF")
 option(WICK_WERROR "Treat warnings in src/ as errors" OFF)
 set(WICK_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize")
 
@@ -36,7 +37,7 @@ pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libjpeg stb)
 
 # Objects, not an archive: layers and kernels register themselves, so no file may be left out.
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(cli|gpu)/")
+list(FILTER library_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(cli|gpu|mpi)/")
 add_library(wick_objects OBJECT ${library_sources})
 target_compile_options(wick_objects PRIVATE ${warnings})
 target_link_libraries(wick_objects PUBLIC wick_source OpenMP::OpenMP_C PkgConfig::OPENBLAS
@@ -58,6 +59,7 @@ endif()
 include(cmake/cpu.cmake)
 include(cmake/embed.cmake)
 include(cmake/cuda.cmake)
+include(cmake/mpi.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
   enable_testing()

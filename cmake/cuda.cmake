@@ -59,6 +59,6 @@ set_target_properties(wick_cuda PROPERTIES OUTPUT_NAME wick-cuda CUDA_STANDARD 1
                       CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_options(wick_cuda PRIVATE "$<$<COMPILE_LANGUAGE:C>:${warnings}>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${WICK_WERROR}>>:--Werror=all-warnings>")
-target_link_libraries(wick_cuda PRIVATE wick_source wick_cudnn CUDA::cublasLt m)
+target_link_libraries(wick_cuda PRIVATE wick_source wick_cudnn CUDA::cublasLt ${CMAKE_DL_LIBS} m)
 target_link_options(wick_cuda PRIVATE LINKER:--no-undefined)
 add_dependencies(wick wick_cuda) # so that building the command alone still gives it the GPU

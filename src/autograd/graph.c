@@ -148,6 +148,7 @@ wick_node *wick_graph_node(wick_graph *graph, const wick_op *op, const wick_attr
     wick_node node = {.op = op, .layer = graph->layer, .phase = graph->phase};
     if (attributes)
         node.attributes = *attributes;
+    node.attributes.share = graph->share;
     node.input_slots = (int)wick_max(input_count, WICK_INPUT_SLOTS);
     node.output_slots = (int)wick_max(output_slots, WICK_OUTPUT_SLOTS);
     node.inputs = wick_graph_allocate(graph, NULL, (size_t)node.input_slots * sizeof(void *));

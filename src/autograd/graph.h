@@ -89,6 +89,8 @@ struct wick_graph {
     wick_precision precision;
     wick_mode mode; /* this and `init` apply to the layers added from now on */
     wick_init init;
+    wick_share share;    /* with one, gradients are summed over the ranks */
+    bool sync_batchnorm; /* and so are batch norm's statistics */
 
     wick_node **nodes;
     wick_tensor **tensors;

@@ -32,6 +32,7 @@ typedef struct {
     const char *examples;  /* one on each line */
     const cli_flag *flags; /* ends with {0}; may be NULL */
     unsigned groups;
+    bool joins_ranks; /* under mpirun, the processes work as one */
     /* A failure's message is printed by the caller, and its status is the exit code. */
     wick_status (*run)(const cli_arguments *arguments);
 } cli_command;
@@ -98,6 +99,8 @@ void cli_print_name(const char *name);
 void cli_csv_text(const char *text);
 void cli_print_message(const char *prefix, const char *message);
 void cli_notice(const char *format, ...) WICK_PRINTF(1);
+/* Silences messages and notices. */
+void cli_mute(bool mute);
 /* Shows a line that the next one replaces on a terminal. Any notice, or "", clears it. */
 void cli_status_line(const char *line);
 

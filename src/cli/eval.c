@@ -163,7 +163,7 @@ static wick_status score(const wick_split *split, int64_t batch, job *work)
         return wick_fail_allocation();
     WICK_TRY(wick_evaluation_open(work->runtime, &work->info, split, batch, &work->feed));
     WICK_TRY(wick_weights_load(work->runtime, work->feed.step.graph, &work->weights));
-    WICK_TRY(wick_evaluate_each(&work->feed, NULL, &work->score, work->verdicts));
+    WICK_TRY(wick_evaluate_each(&work->feed, NULL, NULL, &work->score, work->verdicts));
     return wick_tally_count(split, work->verdicts, work->info.model->classes, &work->tally);
 }
 

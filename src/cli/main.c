@@ -1,5 +1,5 @@
 /* The wick command: finds the subcommand, runs it, and turns its status into the exit code. */
-#include "cli/cli.h"
+#include "cli/ranks.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -61,9 +61,12 @@ static wick_status dispatch(int count, char **words)
     }
     const cli_command *command = NULL;
     WICK_TRY(find_command(words[help ? 1 : 0], &command));
+    if (command->joins_ranks && !help)
+        WICK_TRY(cli_join_ranks());
     cli_arguments arguments;
     const wick_status status = cli_parse(command, help ? 0 : count - 1, words + 1, &arguments);
     if (help || cli_switch(&arguments, "help")) {
+        if (wick_ranks_lead(cli_ranks()))
         cli_print_help(&arguments);
         return WICK_OK;
     }
@@ -82,11 +85,12 @@ int main(int count, char **words)
 {
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ); /* a message is one write, however it is put together */
     qsort(cli_commands_begin, (size_t)command_count(), sizeof(void *), by_name);
-    wick_status status = dispatch(count - 1, words + 1);
+    wick_status status = cli_settle_ranks(dispatch(count - 1, words + 1));
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == WICK_OK)
         status = wick_fail(WICK_FAILED, "cannot write to standard output: %s", strerror(errno));
     cli_status_line("");
     if (status != WICK_OK)
         cli_print_message(begins_with_place(wick_last_error()) ? "" : "wick: ", wick_last_error());
+    cli_leave_ranks();
     return (int)status;
 }

@@ -8,9 +8,14 @@
 #include <stdarg.h>
 #include <string.h>
 
-static bool status_line_shown;
+static bool status_line_shown, muted;
 static int json_depth;
 static bool json_needs_comma;
+
+void cli_mute(bool mute)
+{
+    muted = mute;
+}
 
 void cli_status_line(const char *line)
 {
@@ -51,6 +56,8 @@ void cli_print_name(const char *name)
 
 void cli_print_message(const char *prefix, const char *message)
 {
+    if (muted)
+        return;
     cli_status_line("");
     fputs(prefix, stderr);
     do {

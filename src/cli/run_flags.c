@@ -6,7 +6,7 @@
 #define PLAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/"
 
 /* These concern one sitting, and not the run. */
-#define PASSING " resume out overwrite stop-after json help "
+#define PASSING " resume out overwrite stop-after rank-timeout json help "
 /* The saved state has its meaning only under these. */
 #define FIXED                                                                                      \
     " out overwrite weights freeze mean std size classes batch accumulate optimizer momentum "     \

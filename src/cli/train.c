@@ -1,6 +1,6 @@
 /* wick train */
-#include "cli/cli.h"
 #include "cli/progress.h"
+#include "cli/ranks.h"
 #include "cli/run_flags.h"
 #include "data/loading.h"
 #include "report/run.h"
@@ -49,6 +49,7 @@ static void catch_interruptions(void)
 
 static void show_progress(void *context, const wick_progress *progress)
 {
+    if (wick_ranks_lead(cli_ranks()))
     cli_show_progress(progress, &((job *)context)->last_line);
 }
 
@@ -109,9 +110,12 @@ static void describe(const wick_trainer *trainer)
                    images.h, images.w, images.c, model->height, model->width, model->channels);
     cli_notice("training %s for %" PRId64 " steps at batch %" PRId64
                ", in %s, with the images %s; saving to %s",
-               model->name, trainer->steps, trainer->train.batch,
+               model->name, trainer->steps, trainer->at.batch,
                wick_text_bytes(trainer->runtime->allocated_bytes).text,
                trainer->train.step.order ? "resident" : "streamed", trainer->folder.path.text);
+    if (cli_ranks())
+        cli_notice("%d ranks take up to %" PRId64 " of each batch, and %s", wick_ranks_count(cli_ranks()), trainer->train.batch,
+                   trainer->training.sync_batchnorm ? "share batch-norm statistics" : "keep their own batch-norm statistics");
     if (trainer->at.scored == trainer->steps)
         cli_notice("the run is complete; more --epochs would extend it");
     else if (trainer->training.resume)
@@ -174,6 +178,7 @@ static wick_status open_new_run(const cli_arguments *arguments, job *work, wick_
         return wick_fail(WICK_BAD_INPUT,
                          "train needs MODEL, as in \"wick train small-cnn\", or --resume RUN");
     WICK_TRY(cli_open_model(arguments, &work->model));
+    if (wick_ranks_lead(training->ranks))
     WICK_TRY(wick_run_folder_check(training->out, training->overwrite));
     if (!cli_value(arguments, "weights"))
         return WICK_OK;
@@ -194,6 +199,7 @@ static wick_status open_old_run(cli_arguments *arguments, job *work, wick_traini
     work->model = wick_weights_info_take_model(&info);
     training->weights = &work->weights;
     training->out = dirname(work->folder.text);
+    if (wick_ranks_lead(training->ranks))
     WICK_TRY(wick_run_folder_check(training->out, true));
     return cli_override_model(arguments, work->model);
 }
@@ -217,6 +223,7 @@ static wick_status train(cli_arguments *arguments, job *work)
                               .out = cli_value(arguments, "out"),
                               .resume = cli_value(arguments, "resume") != NULL,
                               .overwrite = cli_switch(arguments, "overwrite"),
+.ranks = cli_ranks(),
                               .save_every = 1,
                               .notes = work->flags.notes,
                               .command = work->flags.command,
@@ -225,8 +232,10 @@ static wick_status train(cli_arguments *arguments, job *work)
                               .on_scored = refresh_report,
                               .context = work,
                               .stop = &interrupted};
+    WICK_TRY(cli_watch_ranks(arguments));
     WICK_TRY(training.resume ? open_old_run(arguments, work, &training)
                              : open_new_run(arguments, work, &training));
+    training.sync_batchnorm = cli_switch(arguments, "sync-batchnorm");
     WICK_TRY(cli_integer(arguments, "save-every", 1, INT32_MAX, &training.save_every));
     WICK_TRY(cli_integer(arguments, "stop-after", 1, INT64_MAX, &training.stop_after));
     WICK_TRY(open_data_and_device(arguments, work));
@@ -250,7 +259,7 @@ static wick_status run(const cli_arguments *arguments)
 {
     job work = {.json = cli_switch(arguments, "json")};
     cli_arguments completed = *arguments;
-    const wick_status status = train(&completed, &work);
+    const wick_status status = cli_settle_ranks(train(&completed, &work));
     wick_trainer_close(&work.trainer);
     wick_runtime_close(work.runtime);
     wick_dataset_free(&work.data.set);
@@ -270,6 +279,8 @@ static const cli_flag flags[] = {
     {"resume", "RUN", "Continue a stopped run with its own flags, in place of MODEL"},
     {"stop-after", "STEPS", "Save and stop at that step, leaving the schedule as it is"},
     {"save-every", "N", "Save every N epochs, and at the end; by default 1"},
+    {"sync-batchnorm", NULL, "With several ranks, take batch norm's statistics over all of them"},
+    {"rank-timeout", "SECONDS", "Give up on a rank after waiting this long; by default 300"},
     {0},
 };
 
@@ -283,8 +294,10 @@ static const cli_command train_command = {
                 "wick train mine.wick --epochs 20 --lr 0.01 --augment flip,shift=2\n"
                 "wick train resnet18 --data photos --weights model.safetensors --freeze conv1,bn1\n"
                 "wick train --resume runs/resnet18-1 --epochs 50\n"
+                "mpirun -n 8 --bind-to none wick train resnet50 --data photos --batch 1024\n"
                 "wick train vgg16 --memory-limit 12GiB --batch 256 --accumulate 2",
     .flags = flags,
+    .joins_ranks = true,
     .groups =
         CLI_JSON_FLAG | CLI_RUNTIME_FLAGS | CLI_MODEL_FLAGS | CLI_RECIPE_FLAGS | CLI_DATA_FLAGS,
     .run = run};

@@ -11,6 +11,7 @@ typedef struct {
     int lanes;      /* of the fast kernels in use; 0 on the reference device */
     double *stamps; /* in ms */
     int stamp_count;
+    const wick_network *network; /* once connected */
 } wick_cpu;
 
 static inline int wick_cpu_threads(const wick_device *device)

@@ -109,6 +109,14 @@ static wick_status elapsed(wick_device *device, int from_slot, int to_slot, floa
     return WICK_OK;
 }
 
+static wick_status connect_ranks(wick_device *device, const wick_network *network,
+                                 const wick_invitation *invitation)
+{
+    (void)invitation;
+    ((wick_cpu *)device)->network = network;
+    return WICK_OK;
+}
+
 static const wick_device interface = {
     .name = "cpu",
     .precision = WICK_FP32,
@@ -124,6 +132,7 @@ static const wick_device interface = {
     .kernel = find_kernel,
     .stamp = stamp,
     .elapsed = elapsed,
+    .connect = connect_ranks,
     .conv_list = wick_cpu_conv_list,
     .conv_prepare = wick_cpu_conv_prepare,
     .conv_run = wick_cpu_conv_run,

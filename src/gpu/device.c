@@ -88,6 +88,7 @@ static void close_gpu(wick_device *device)
 {
     wick_gpu *gpu = wick_gpu_of(device);
     cudaFree(gpu->queues[0].sums.partials); /* waits for all work */
+    wick_gpu_disconnect(gpu);
     wick_gpu_conv_free(gpu);
     if (gpu->cudnn)
         cudnnDestroy(gpu->cudnn);
@@ -198,7 +199,7 @@ static wick_status open_gpu(int index, wick_precision precision,
                                  .memory = memory,
                                  .allocate = allocate,
                                  .release = release,
-                                 .kernel = find_kernel}};
+                                 .kernel = find_kernel, .invite = wick_gpu_invite, .connect = wick_gpu_connect}};
     wick_gpu_queue_functions(&gpu->device);
     wick_gpu_conv_functions(&gpu->device);
     const wick_status status = start(gpu);
@@ -209,5 +210,11 @@ static wick_status open_gpu(int index, wick_precision precision,
     return status;
 }
 
+static int count_gpus(void)
+{
+    int count = 0;
+    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
 __attribute__((visibility("default")))
-const wick_device_plugin wick_plugin = {WICK_VERSION, open_gpu};
+const wick_device_plugin wick_plugin = {WICK_VERSION, count_gpus, open_gpu};

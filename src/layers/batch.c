@@ -17,6 +17,7 @@ wick_tensor *wick_batch(wick_graph *graph, wick_tensor *images, wick_tensor *lab
     options.width = (int)shape.w;
     options.channels = (int)shape.c;
     options.batch = shape.n;
+    options.share = graph->share;
     options.order_length = wick_tensor_count(order);
     if (!wick_batch_converts(from.c, shape.c))
         return wick_graph_fail(graph,

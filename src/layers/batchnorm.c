@@ -31,13 +31,18 @@ static void batchnorm_gradient(wick_graph *graph, const wick_node *norm, wick_te
         wick_node_output(graph, dscale->producer, 1, shift->buffer.shape, WICK_FLOAT32);
     wick_accumulate_gradient(graph, scale, dscale);
     wick_accumulate_gradient(graph, shift, dshift);
-    if (x->needs_gradient)
-        wick_accumulate_gradient(graph, x,
+    if (!x->needs_gradient)
+        return;
+    wick_tensor *sums[] = {dscale, dshift};
+    if (norm->attributes.joint_statistics)
+        wick_all_reduce(graph, sums, WICK_LENGTH(sums));
+    wick_accumulate_gradient(graph, x,
                                  WICK_APPLY(graph, &wick_op_batchnorm_backward, &norm->attributes,
-                                            x, statistics, scale, shift, dy, NULL, dscale, dshift));
+                                            x, statistics, scale, shift, dy, NULL, sums[0], sums[1]));
 }
 
 static const wick_op statistics_op = {.name = "batchnorm_statistics", .shape = statistics_shape};
+static const wick_op join_ranks_op = {.name = "batchnorm_join_ranks"};
 static const wick_op running_statistics_op = {
     .name = "batchnorm_running_statistics", .shape = statistics_shape, .onnx = ""};
 const wick_op wick_op_batchnorm = {.name = "batchnorm",
@@ -58,10 +63,25 @@ static wick_tensor *per_channel(const wick_layer_call *layer, wick_role role, co
                             (wick_fill){.mean = value});
 }
 
+static wick_tensor *batch_statistics(wick_graph *graph, wick_attributes attributes, wick_tensor *x)
+{
+    attributes.shape = x->buffer.shape;
+    if (wick_shape_rows(attributes.shape) < 2 && !attributes.joint_statistics)
+        return wick_graph_fail(graph, "batchnorm cannot train on one value for each channel; use a batch of 2 or more%s",
+                               graph->share.whole ? " for each rank, or --sync-batchnorm" : "");
+    wick_tensor *own = WICK_APPLY(graph, &statistics_op, &attributes, x);
+    if (!own || !attributes.joint_statistics)
+        return own;
+    wick_node *join = wick_graph_node(graph, &join_ranks_op, &attributes, &own, 1, 4);
+    wick_node_output(graph, join, 3, wick_shape_matrix(4, attributes.shape.c), WICK_FLOAT32);
+    return wick_node_output(graph, join, 0, own->buffer.shape, WICK_FLOAT32);
+}
+
 static wick_tensor *build(wick_graph *graph, const wick_layer_call *layer)
 {
     wick_tensor *x = layer->inputs[0];
     wick_attributes attributes = {.fixed_statistics = graph->mode == WICK_INFERENCE};
+    attributes.joint_statistics = graph->sync_batchnorm && !attributes.fixed_statistics;
     attributes.epsilon = wick_option_real(layer, "eps", 1e-5F, 1e-20F, 1);
     attributes.momentum = wick_option_real(layer, "momentum", 0.1F, 0, 1);
     wick_tensor *scale = per_channel(layer, WICK_WEIGHT, "weight", 1);
@@ -72,10 +92,7 @@ static wick_tensor *build(wick_graph *graph, const wick_layer_call *layer)
     wick_tensor *statistics = NULL;
     if (attributes.fixed_statistics) {
         statistics = WICK_APPLY(graph, &running_statistics_op, &attributes, mean, variance);
-    } else if (wick_shape_rows(x->buffer.shape) < 2) {
-        wick_graph_fail(graph, "batchnorm cannot train on one value for each channel; use a batch "
-                               "of 2 or more");
-    } else if ((statistics = WICK_APPLY(graph, &statistics_op, &attributes, x))) {
+    } else if ((statistics = batch_statistics(graph, attributes, x))) {
         statistics->producer->outputs[1] = mean;
         statistics->producer->outputs[2] = variance;
     }

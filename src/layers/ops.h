@@ -18,6 +18,9 @@ bool wick_conv_describe(const wick_node *node, wick_conv *conv);
 wick_conv_operands wick_conv_pick_operands(const wick_conv *conv, const wick_buffer *inputs,
                                            const wick_buffer *output);
 
+/* Replaces each of up to WICK_UPDATE_GROUP tensors with its fp32 sum over all ranks. */
+void wick_all_reduce(wick_graph *graph, wick_tensor **tensors, int count);
+
 extern const wick_op wick_op_bias_gradient, wick_op_relu, wick_op_relu_backward, wick_op_maxpool,
     wick_op_maxpool_backward, wick_op_batchnorm, wick_op_batchnorm_sums, wick_op_batchnorm_backward,
     wick_op_cross_entropy, wick_op_cross_entropy_backward, wick_op_update, wick_op_advance;

@@ -51,6 +51,21 @@ static wick_node *group_node(wick_graph *graph, const wick_op *op,
     return wick_graph_node(graph, op, attributes, inputs, 1 + size, size * WICK_UPDATE_SLOTS);
 }
 
+/* Each group is a bucket, which can travel while the backward pass goes on. */
+static void add_all_reduces(wick_graph *graph, change *changes, int count)
+{
+    for (int first = 0, size = 0; first < count; first += size) {
+        size = group_size(changes + first, count - first);
+        wick_tensor *bucket[WICK_UPDATE_GROUP];
+        for (int i = 0; i < size; i++)
+            bucket[i] = changes[first + i].gradient;
+        graph->layer = changes[first].weight->name;
+        wick_all_reduce(graph, bucket, size);
+        for (int i = 0; i < size; i++)
+            changes[first + i].gradient = bucket[i];
+    }
+}
+
 static void add_accumulation(wick_graph *graph, const wick_attributes *attributes, change *changes,
                              int count)
 {
@@ -143,6 +158,8 @@ void wick_optimize(wick_graph *graph, const wick_optimizer *optimizer)
     qsort(changes, (size_t)count, sizeof *changes, by_when_ready);
 
     graph->phase = WICK_PHASE_UPDATE;
+    if (graph->share.whole)
+        add_all_reduces(graph, changes, count);
     if (options.optimizer.accumulate > 1)
         add_accumulation(graph, &attributes, changes, count);
     /* The norm also shows whether a scaled fp16 gradient overflowed. */

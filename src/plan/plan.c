@@ -58,10 +58,12 @@ wick_status wick_plan_add_task(wick_plan *plan, const wick_node *node, bool repe
 /* A gradient that costs more fills the device alone; putting it aside would only hold memory. */
 #define LARGEST_ASIDE 0x1p28
 
+/* With several ranks the second queue waits on the network, so no gradient is left behind it. */
 static bool goes_aside(const wick_node *node)
 {
     return node->op->leads_to_update &&
-           (node->phase == WICK_PHASE_UPDATE || wick_node_cost(node) < LARGEST_ASIDE);
+           (node->phase == WICK_PHASE_UPDATE ||
+            (!node->attributes.share.whole && wick_node_cost(node) < LARGEST_ASIDE));
 }
 
 /* Whether `later`, on the first queue, must wait for `earlier` on the second. */
@@ -82,7 +84,8 @@ static void overlap(wick_plan *plan)
     for (int t = 0; t < plan->task_count; t++) {
         wick_task *task = &plan->tasks[t];
         task->aside = goes_aside(task->node);
-        while (task->aside && task->finish < wick_min(t + OVERLAP_TASKS, plan->task_count - 1) &&
+        const int reach = task->node->attributes.share.whole ? plan->task_count : OVERLAP_TASKS;
+        while (task->aside && task->finish < wick_min(t + reach, plan->task_count - 1) &&
                !must_wait(plan->tasks[task->finish + 1].node, task->node))
             task->finish++;
     }

@@ -98,7 +98,7 @@ WICK_FORMULA float wick_batch_beta(uint64_t stream, float alpha)
 
 /* Sample n is order[position % length], or image n if `order` is NULL. An entry ~i,
  * which is negative, pads a short batch with image i and the label -1. Augmentation depends only on
- * the seed and the sample's position in the run, so two batches of 32 equal one of 64. */
+ * the seed and that position. */
 WICK_FORMULA wick_batch_sample wick_batch_pick(const wick_batch_options *options,
                                                const wick_step_state *state, const uint8_t *images,
                                                const int32_t *labels, const int32_t *order,

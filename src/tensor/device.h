@@ -2,8 +2,13 @@
 #ifndef WICK_TENSOR_DEVICE_H
 #define WICK_TENSOR_DEVICE_H
 
-#include "tensor/error.h"
 #include "tensor/kernel.h"
+#include "tensor/network.h"
+
+/* What the devices of a job's ranks need to find each other. */
+typedef struct {
+    char bytes[128];
+} wick_invitation;
 
 /* Work is queued in order, and may finish after the call that queued it. `download`, `wait` and
  * `elapsed` wait for it. */
@@ -65,6 +70,12 @@ struct wick_device {
     wick_status (*branch)(wick_device *device);
     wick_status (*leave)(wick_device *device, int ticket);
     wick_status (*join)(wick_device *device, int ticket);
+
+    /* Readies the ops of tensor/share.h. Every rank calls `invite`, if there is one, with NULL on
+     * all but rank 0; and then `connect`, with the invitation that rank 0 got. */
+    wick_status (*invite)(wick_device *device, wick_invitation *invitation);
+    wick_status (*connect)(wick_device *device, const wick_network *network,
+                           const wick_invitation *invitation);
 };
 
 /* A kernel under its op's name, as devices register them. */
@@ -92,10 +103,13 @@ wick_status wick_cpu_open(wick_precision precision, int threads, wick_device **d
 wick_status wick_cpu_open_reference(wick_device **device);
 /* Loads the CUDA device's library. The error says which of library, driver or GPU is missing. */
 wick_status wick_cuda_open(int index, wick_precision precision, wick_device **device);
+/* 0 if any of those is missing. */
+int wick_cuda_count(void);
 
 /* What the CUDA device's library exports, under the name "wick_plugin". */
 typedef struct {
     const char *version;
+    int (*count)(void);
     wick_status (*open)(int index, wick_precision precision, void (*set_error)(const char *message),
                         wick_device **device);
 } wick_device_plugin;

@@ -6,7 +6,7 @@
 #ifndef WICK_TENSOR_KERNEL_H
 #define WICK_TENSOR_KERNEL_H
 
-#include "tensor/buffer.h"
+#include "tensor/share.h"
 #include "tensor/step.h"
 
 /* What an op knows besides its operands. Each op uses a few of these. */
@@ -17,7 +17,8 @@ typedef struct {
     uint64_t purpose; /* which random numbers to draw */
     float probability, epsilon, momentum, smoothing;
     float coefficients[4]; /* free for any other layer's options */
-    bool relu, fixed_statistics;
+    bool relu, fixed_statistics, joint_statistics;
+    wick_share share; /* the graph's, on every node */
     const void *details; /* a larger struct that the op names, on the host */
 } wick_attributes;
 
@@ -58,7 +59,7 @@ typedef wick_status wick_kernel(wick_device *device, const wick_call *call);
 /* ---- Batch norm: y = (x - mean) * inverse_deviation * scale + shift ----
  * Statistics, scale, shift and their gradients are fp32. `statistics` is (2, c): the means, then
  * 1 / sqrt(variance + epsilon).
- * batchnorm_statistics(x) -> statistics, running_mean, running_var. The last two move by `momentum`
+ * batchnorm_statistics(x) -> statistics, [running_mean, running_var]. The last two move by `momentum`
  *     towards the batch's mean and unbiased variance.
  * batchnorm_running_statistics(running_mean, running_var) -> statistics.
  * The other ops take their inputs in these slots: */
@@ -85,9 +86,28 @@ enum {
  * batchnorm_pool_backward(x*, ..., dy, winners as the gate, scale_gradient, shift_gradient) -> dx:
  *     batchnorm_backward, whose g is maxpool_backward(dy, winners). */
 
+/* How much each row of x counts in the statistics. With `joint_statistics`, they cover the rows of
+ * all ranks, and so must the two gradients that batchnorm_backward is given. */
+static inline float wick_norm_row_weight(const wick_call *call)
+{
+    wick_shape x = call->in[WICK_NORM_X].shape;
+    if (call->attributes->joint_statistics)
+        x.n = call->attributes->share.whole;
+    return call->attributes->fixed_statistics ? 0 : 1 / (float)wick_shape_rows(x);
+}
+
+/* The outputs of batchnorm_join_ranks. */
+static inline wick_joint_statistics wick_joint_statistics_of(const wick_call *call)
+{
+    const wick_joint_statistics to = {(float *)call->out[0].data, (float *)call->out[1].data,
+                                      (float *)call->out[2].data, call->attributes->epsilon,
+                                      call->attributes->momentum};
+    return to;
+}
+
 /* ---- Loss: labels are INT32, and a label outside [0, classes) adds nothing ----
  * cross_entropy(logits, labels) -> loss (fp32), [dlogits]. With `smoothing`; the sum is divided by
- *     n. Adds to the state's metrics (the first of equal logits is the guess), and records
+ *     the whole batch. Adds to the state's metrics (the first of equal logits is the guess), and records
  *     bad_loss_step. dlogits is cross_entropy_backward's, for a dloss of the loss scale.
  * cross_entropy_backward(logits, labels, dloss) -> dlogits.
  * loss_scale() -> the state's loss scale (fp32): the gradient that `backward` starts from.

@@ -4,6 +4,7 @@
 #define WICK_TENSOR_STEP_H
 
 #include "tensor/random.h"
+#include "tensor/share.h"
 
 #include <wick/wick.h>
 
@@ -135,13 +136,13 @@ WICK_FORMULA void wick_step_advance(const wick_update_options *options, wick_ste
     }
 }
 
-/* What dropout multiplies element `index` of a tensor of `count` by. Numbering the elements of all
- * steps in one sequence makes two batches of 32 draw the same mask as one of 64. */
+/* What dropout multiplies element `index` of x by. */
 WICK_FORMULA float wick_dropout_factor(const wick_step_state *state, uint64_t purpose, float p,
-                                       int64_t count, int64_t index)
+                                       wick_share share, wick_shape x, int64_t index)
 {
     const uint64_t stream = wick_random_stream(state->seed, purpose);
-    const uint64_t position = (uint64_t)state->batches * (uint64_t)count + (uint64_t)index;
+    const uint64_t place = (uint64_t)wick_share_place(share, x.n, state->batches);
+    const uint64_t position = place * (uint64_t)(x.h * x.w * x.c) + (uint64_t)index;
     return wick_random_uniform(stream, position) < p ? 0 : 1 / (1 - p);
 }
 

@@ -3,6 +3,7 @@
 #include "train/fit.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { MOST_WAITING_LOGITS = 1 << 22 };
 
@@ -41,14 +42,24 @@ wick_status wick_inference_fit(const wick_runtime *runtime, wick_step_spec *spec
 wick_status wick_evaluation_open(wick_runtime *runtime, const wick_weights_info *info,
                                  const wick_split *split, int64_t batch, wick_feed *feed)
 {
+    return wick_evaluation_share(runtime, NULL, info, split, batch, feed);
+}
+
+wick_status wick_evaluation_share(wick_runtime *runtime, wick_ranks *ranks, const wick_weights_info *info,
+                                 const wick_split *split, int64_t batch, wick_feed *feed)
+{
+    const int count = wick_ranks_count(ranks);
     *feed = (wick_feed){0};
     wick_step_spec spec = {.model = info->model,
                            .mode = WICK_INFERENCE,
-                           .batch = wick_min(batch, split->shape.n),
+                           .batch = wick_divide_up(wick_min(batch, split->shape.n), count),
                            .source = WICK_STREAMED,
                            .images = split->shape,
                            .standardization = info->standardization};
     WICK_TRY(wick_inference_fit(runtime, &spec));
+    WICK_TRY(wick_ranks_least(ranks, &spec.batch));
+    spec.batch *= count;
+    WICK_TRY(wick_ranks_share(ranks, 1, &spec.batch, &spec.share));
     return wick_feed_open(runtime, spec, split, feed);
 }
 
@@ -90,12 +101,13 @@ static wick_status collect(const wick_feed *feed, int64_t pass, const collector 
     }
     if (place + 1 < to->passes && pass + 1 < feed->passes)
         return WICK_OK;
-    const int64_t first = (pass - place) * feed->batch;
-    from.shape.n = wick_min((place + 1) * feed->batch, feed->split->shape.n - first);
+    from.shape.n = (place + 1) * feed->batch;
     WICK_TRY(wick_device_read(device, &from, to->logits));
-    for (int64_t i = 0; i < from.shape.n; i++)
-        to->verdicts[first + i] =
-            wick_judge(to->logits + i * from.shape.c, from.shape.c, feed->split->labels[first + i]);
+    for (int64_t i = 0; i < from.shape.n; i++) {
+        const int64_t sample = wick_share_place(feed->step.graph->share, feed->batch, pass - place + i / feed->batch) + i % feed->batch;
+        if (sample < feed->split->shape.n)
+            to->verdicts[sample] = wick_judge(to->logits + i * from.shape.c, from.shape.c, feed->split->labels[sample]);
+    }
     return WICK_OK;
 }
 
@@ -117,7 +129,7 @@ static wick_status run_passes(wick_feed *feed, const volatile sig_atomic_t *stop
     return wick_runtime_read_state(runtime, state);
 }
 
-wick_status wick_evaluate_each(wick_feed *feed, const volatile sig_atomic_t *stop,
+wick_status wick_evaluate_each(wick_feed *feed, wick_ranks *ranks, const volatile sig_atomic_t *stop,
                                wick_score *score, wick_verdict *verdicts)
 {
     wick_runtime *runtime = feed->step.program->runtime;
@@ -125,11 +137,16 @@ wick_status wick_evaluate_each(wick_feed *feed, const volatile sig_atomic_t *sto
     WICK_TRY(wick_runtime_read_state(runtime, &before));
     wick_step_state after = before;
     collector to = {.verdicts = verdicts};
+    const int64_t verdict_bytes = verdicts ? feed->split->shape.n * (int64_t)sizeof *verdicts : 0;
+    if (verdicts)
+        memset(verdicts, 0, (size_t)verdict_bytes);
     const wick_status status = run_passes(feed, stop, &to, &after);
     wick_runtime_release(runtime, to.waiting.data, wick_buffer_footprint(&to.waiting));
     free(to.logits);
     WICK_TRY(wick_runtime_write_state(runtime, &before));
     WICK_TRY(status);
+    WICK_TRY(wick_ranks_end_steps(ranks, &after));
+    WICK_TRY(wick_ranks_assemble(ranks, verdicts, verdict_bytes));
     *score = wick_metrics_score(after.metrics);
     if (!isfinite(score->loss))
         return wick_fail(WICK_NOT_FINITE, "the loss in evaluation is not finite");
@@ -138,5 +155,5 @@ wick_status wick_evaluate_each(wick_feed *feed, const volatile sig_atomic_t *sto
 
 wick_status wick_evaluate(wick_feed *feed, const volatile sig_atomic_t *stop, wick_score *score)
 {
-    return wick_evaluate_each(feed, stop, score, NULL);
+    return wick_evaluate_each(feed, NULL, stop, score, NULL);
 }

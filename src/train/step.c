@@ -86,6 +86,8 @@ wick_status wick_step_build(const wick_runtime *runtime, const wick_step_spec *s
 {
     *step = (wick_step){.graph = wick_graph_create(runtime, spec->mode)};
     WICK_TRY(wick_graph_status(step->graph));
+    step->graph->share = spec->share;
+    step->graph->sync_batchnorm = spec->sync_batchnorm && spec->share.whole;
     const wick_status status = add_nodes(spec, step);
     if (status != WICK_OK)
         wick_step_free(step);

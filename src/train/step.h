@@ -20,6 +20,8 @@ typedef struct {
     wick_optimizer optimizer; /* for training only, as are the next two */
     float label_smoothing;
     wick_augment augment;
+    wick_share share; /* if `batch` is one rank's part of a larger one */
+    bool sync_batchnorm;
 
     wick_source source;
     wick_shape images;    /* the set's; only a resident step reads the count */

@@ -2,6 +2,7 @@
 
 #include "train/clock.h"
 #include "train/fit.h"
+#include "train/likeness.h"
 #include "train/trace_watch.h"
 
 #include <inttypes.h>
@@ -31,8 +32,24 @@ static wick_status name_classes(const wick_dataset *set, wick_weights_info *info
     return WICK_OK;
 }
 
-static wick_status plan_batch(const wick_runtime *runtime, int64_t samples, wick_step_spec *spec)
+/* Every rank gets the largest share that fits on all. */
+static wick_status find_largest_batch(const wick_trainer *trainer, int64_t samples, int64_t unit,
+                                      wick_step_spec *spec)
 {
+    wick_ranks *ranks = trainer->training.ranks;
+    const int count = wick_ranks_count(ranks);
+    spec->share.whole = ranks ? samples : 0;
+    WICK_TRY(wick_settle_batch(trainer->runtime, spec, wick_max(samples / count, 1)));
+    WICK_TRY(wick_ranks_least(ranks, &spec->batch));
+    spec->batch = wick_min(count * (spec->batch - (ranks ? spec->batch % unit : 0)), samples);
+    return WICK_OK;
+}
+
+/* Leaves this rank's share in the spec. */
+static wick_status plan_batch(const wick_trainer *trainer, int64_t samples, wick_step_spec *spec)
+{
+    const wick_runtime *runtime = trainer->runtime;
+    const int64_t unit = spec->augment.mixup > 0 ? 2 : 1; /* mixup pairs neighbours */
     if (spec->batch > samples) {
         spec->batch = samples;
         wick_runtime_notice(runtime, "the batch is lowered to %" PRId64 ", the whole training set",
@@ -40,11 +57,12 @@ static wick_status plan_batch(const wick_runtime *runtime, int64_t samples, wick
     }
     const int64_t asked = spec->optimizer.accumulate;
     if (spec->batch == WICK_BATCH_MAX)
-        WICK_TRY(wick_settle_batch(runtime, spec, samples));
+        WICK_TRY(find_largest_batch(trainer, samples, unit, spec));
     spec->optimizer.accumulate = wick_min(asked, wick_divide_up(samples, spec->batch));
     if (spec->optimizer.accumulate < asked)
         wick_runtime_notice(runtime, "accumulate is lowered to %" PRId64 ", a whole epoch",
                             spec->optimizer.accumulate);
+    WICK_TRY(wick_ranks_share(trainer->training.ranks, unit, &spec->batch, &spec->share));
     return wick_settle_batch(runtime, spec, samples);
 }
 
@@ -58,10 +76,11 @@ static wick_status plan_run(wick_trainer *trainer, const wick_split *split, wick
                              .optimizer = wick_recipe_optimizer(recipe, 1),
                              .label_smoothing = (float)recipe->label_smoothing,
                              .augment = recipe->augment,
+.sync_batchnorm = trainer->training.sync_batchnorm,
                              .source = WICK_STREAMED,
                              .images = split->shape,
                              .standardization = trainer->info.standardization};
-    WICK_TRY(plan_batch(trainer->runtime, split->shape.n, spec));
+    WICK_TRY(plan_batch(trainer, split->shape.n, spec));
     const int64_t passes = wick_feed_passes(spec, split);
     const int64_t accumulate = spec->optimizer.accumulate;
     trainer->steps = recipe->steps ? recipe->steps * accumulate : recipe->epochs * passes;
@@ -100,7 +119,7 @@ static wick_status find_position(wick_trainer *trainer, wick_step_spec *spec)
         WICK_TRY(wick_runtime_read_state(trainer->runtime, &at->state));
     }
     WICK_TRY(plan_run(trainer, split, spec));
-    at->batch = spec->batch;
+    at->batch = wick_share_whole(spec->share, spec->batch);
     at->accumulate = spec->optimizer.accumulate;
     const int64_t step = trainer->first_step = at->state.batches;
     const bool stops = training->stop_after && training->stop_after <= step;
@@ -141,6 +160,8 @@ static wick_status load_weights(wick_trainer *trainer)
 static wick_status open_folder(wick_trainer *trainer)
 {
     const wick_training *training = &trainer->training;
+    if (!wick_ranks_lead(training->ranks))
+        return WICK_OK;
     /* The CPU has no idle core to write with, and its memory is the plan's. */
     trainer->saver.in_background = strcmp(trainer->runtime->device->name, "cpu") != 0;
     WICK_TRY(wick_run_folder_create(training->out, training->model->name, training->set->path,
@@ -166,6 +187,8 @@ wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *traini
                          "the data set has %" PRId64 " classes, and the model only %" PRId64,
                          set->classes, training->model->classes);
     WICK_TRY(name_classes(set, &trainer->info));
+    WICK_TRY(wick_check_ranks_alike(runtime, training));
+    WICK_TRY(wick_ranks_connect(training->ranks, runtime));
     wick_step_spec spec;
     WICK_TRY(find_position(trainer, &spec));
     if (training->weights)
@@ -173,8 +196,7 @@ wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *traini
     WICK_TRY(wick_feed_open(runtime, spec, &set->splits[WICK_TRAIN], &trainer->train));
     if (training->weights)
         WICK_TRY(load_weights(trainer));
-    WICK_TRY(wick_evaluation_open(runtime, &trainer->info, &set->splits[wick_dataset_held_out(set)],
-                                  spec.batch, &trainer->val));
+    WICK_TRY(wick_evaluation_share(runtime, training->ranks, &trainer->info, &set->splits[wick_dataset_held_out(set)], trainer->at.batch, &trainer->val));
     trainer->verdicts = calloc((size_t)trainer->val.split->shape.n, sizeof *trainer->verdicts);
     return trainer->verdicts ? open_folder(trainer) : wick_fail_allocation();
 }
@@ -193,12 +215,18 @@ void wick_trainer_close(wick_trainer *trainer)
 
 /* ---- Running ---- */
 
-static int64_t steps_until_stop(const wick_trainer *trainer)
+/* The steps to take before the host looks again; none if the run is to stop. */
+static wick_status agree_on_stretch(wick_trainer *trainer, int64_t *steps)
 {
     const wick_training *training = &trainer->training;
+    *steps = trainer->steps_per_poll;
+    if (training->stop_after)
+        *steps = wick_min(*steps, training->stop_after - trainer->at.state.batches);
     if (training->stop && *training->stop)
-        return 0;
-    return training->stop_after ? training->stop_after - trainer->at.state.batches : INT64_MAX;
+        *steps = -1;
+    WICK_TRY(wick_ranks_begin_steps(training->ranks, steps));
+    trainer->signalled = *steps < 0;
+    return *steps > 0 ? WICK_OK : WICK_INTERRUPTED;
 }
 
 static wick_status finish_saving(wick_trainer *trainer)
@@ -212,6 +240,8 @@ static wick_status finish_saving(wick_trainer *trainer)
 
 static wick_status begin_saving(wick_trainer *trainer)
 {
+    if (!wick_ranks_lead(trainer->training.ranks))
+        return WICK_OK;
     const wick_checkpoint checkpoint = {
         {trainer->runtime, trainer->train.step.graph, &trainer->info,
          trainer->at.state.batches - trainer->first_step, trainer->counted},
@@ -223,17 +253,22 @@ static wick_status begin_saving(wick_trainer *trainer)
 }
 
 /* Queues the next few steps, waits for them, and reports on them. */
-static wick_status run_stretch(wick_trainer *trainer, int64_t allowed, wick_progress *progress)
+static wick_status run_stretch(wick_trainer *trainer, wick_progress *progress)
 {
+    int64_t allowed = 0;
+    WICK_TRY(agree_on_stretch(trainer, &allowed));
     const double began = wick_seconds();
     const wick_metrics before = trainer->at.state.metrics;
     const int64_t most =
-        wick_min(wick_min(trainer->steps_per_poll, allowed), progress->steps - progress->step);
+        wick_min(allowed, progress->steps - progress->step);
     for (int64_t i = 0; i < most; i++)
         WICK_TRY(wick_feed_run(&trainer->train, progress->step++));
     WICK_TRY(wick_runtime_read_state(trainer->runtime, &trainer->at.state));
-    if (wick_step_state_check(&trainer->at.state) != WICK_OK)
-        return wick_name_culprit(&trainer->train, trainer->at.state);
+    WICK_TRY(wick_ranks_end_steps(trainer->training.ranks, &trainer->at.state));
+    const wick_status status = wick_step_state_check(&trainer->at.state);
+    /* Finding the op means taking the step again, which one rank cannot do alone. */
+    if (status != WICK_OK)
+        return trainer->training.ranks ? status : wick_name_culprit(&trainer->train, trainer->at.state);
 
     const double now = wick_seconds();
     const double steps_per_s = (double)most / fmax(now - began, 1e-9);
@@ -241,7 +276,7 @@ static wick_status run_stretch(wick_trainer *trainer, int64_t allowed, wick_prog
     const int64_t samples = trainer->at.state.metrics.count - before.count;
     if (samples > 0)
         progress->loss = (trainer->at.state.metrics.loss - before.loss) / (double)samples;
-    progress->images_per_s = steps_per_s * (double)trainer->train.batch;
+    progress->images_per_s = steps_per_s * (double)trainer->at.batch;
     const int64_t done = trainer->at.state.batches;
     progress->seconds_left = (now - trainer->began) * (double)(trainer->steps - done) /
                              (double)(done - trainer->first_step);
@@ -258,7 +293,8 @@ static wick_status train_epoch(wick_trainer *trainer, wick_epoch *epoch)
                               .epochs = trainer->epochs,
                               .step = state->batches - first,
                               .steps = wick_min(trainer->train.passes, trainer->steps - first)};
-    if (progress.step == 0)
+    /* The metrics are summed over the ranks, so only one may take up those of a checkpoint. */
+    if (progress.step == 0 || !wick_ranks_lead(trainer->training.ranks))
         state->metrics = (wick_metrics){0};
     state->halts = true;
     WICK_TRY(wick_runtime_write_state(trainer->runtime, state));
@@ -266,10 +302,7 @@ static wick_status train_epoch(wick_trainer *trainer, wick_epoch *epoch)
     while (progress.step < progress.steps) {
         if (!trainer->saver.busy)
             WICK_TRY(finish_saving(trainer));
-        const int64_t allowed = steps_until_stop(trainer);
-        if (allowed == 0)
-            return WICK_INTERRUPTED;
-        WICK_TRY(run_stretch(trainer, allowed, &progress));
+        WICK_TRY(run_stretch(trainer, &progress));
     }
     epoch->steps = state->batches;
     epoch->train = wick_metrics_score(state->metrics);
@@ -280,6 +313,9 @@ static wick_status train_epoch(wick_trainer *trainer, wick_epoch *epoch)
 
 static wick_status keep_epoch(wick_trainer *trainer, const wick_epoch *epoch)
 {
+    trainer->at.scored = epoch->steps;
+    if (!wick_ranks_lead(trainer->training.ranks))
+        return WICK_OK;
     const wick_score *record = &trainer->at.best.val;
     const bool saves = epoch->epoch % wick_max(trainer->training.save_every, 1) == 0 ||
                        epoch->epoch == trainer->epochs;
@@ -288,7 +324,6 @@ static wick_status keep_epoch(wick_trainer *trainer, const wick_epoch *epoch)
     WICK_TRY(wick_run_folder_record(&trainer->folder, epoch));
     if (trainer->training.on_scored)
         trainer->training.on_scored(trainer->training.context);
-    trainer->at.scored = epoch->steps;
     if (saves && (!trainer->at.best.epoch || epoch->val.accuracy > record->accuracy ||
                   (epoch->val.accuracy == record->accuracy && epoch->val.loss < record->loss)))
         trainer->at.best = *epoch;
@@ -303,8 +338,10 @@ static wick_status run_epoch(wick_trainer *trainer, int64_t number)
     const double began = wick_seconds();
     wick_epoch epoch = {.epoch = number};
     WICK_TRY(train_epoch(trainer, &epoch));
-    wick_status status =
-        wick_evaluate_each(&trainer->val, trainer->training.stop, &epoch.val, trainer->verdicts);
+    wick_ranks *ranks = trainer->training.ranks;
+    WICK_TRY(wick_ranks_copy_buffers(ranks, trainer->runtime));
+    wick_status status = wick_evaluate_each(&trainer->val, ranks, ranks ? NULL : trainer->training.stop, &epoch.val, trainer->verdicts);
+    trainer->signalled = status == WICK_INTERRUPTED;
     epoch.seconds = wick_seconds() - began;
     if (status == WICK_OK)
         status = keep_epoch(trainer, &epoch);
@@ -335,7 +372,7 @@ wick_status wick_trainer_run(wick_trainer *trainer)
                          trainer->folder.path.text, trainer->saver.saved_step);
     if (status != WICK_INTERRUPTED)
         return status;
-    if (!trainer->training.stop || !*trainer->training.stop)
+    if (!trainer->signalled)
         return WICK_OK;
     return wick_fail(status,
                      "interrupted after step %" PRId64 "; continue with: wick train --resume %s",

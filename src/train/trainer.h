@@ -20,6 +20,8 @@ typedef struct {
     bool resume;     /* `weights` is the checkpoint in `out`, and the run goes on from it */
     const char *out; /* NULL for a new folder */
     bool overwrite;
+    wick_ranks *ranks; /* NULL if this process is alone; otherwise only rank 0 uses `out` */
+    bool sync_batchnorm;
     int64_t save_every;     /* epochs; the last is always saved */
     int64_t stop_after;     /* the step at which to save and return, or 0 */
     const wick_note *notes; /* for the checkpoint's metadata; may be NULL */
@@ -52,6 +54,7 @@ typedef struct {
     wick_epoch unannounced; /* one that is being saved, or zeros */
     double began;
     int64_t steps_per_poll;
+    bool signalled; /* any rank's `stop` was set */
 } wick_trainer;
 
 /* Does all that can fail for want of memory or for bad input, so that a run that starts can end.

@@ -46,7 +46,7 @@ static inline void scored_open(scored *job, int64_t batch)
 
 static inline void scored_run(scored *job)
 {
-    assert_ok(wick_evaluate_each(&job->feed, NULL, &job->score, job->verdicts));
+    assert_ok(wick_evaluate_each(&job->feed, NULL, NULL, &job->score, job->verdicts));
 }
 
 static inline void scored_free(scored *job)

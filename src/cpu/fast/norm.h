@@ -22,7 +22,7 @@ static inline wick_norm wick_norm_of(const wick_call *call)
         in[WICK_NORM_SHIFT].data,
         in[WICK_NORM_SCALE_GRADIENT].data,
         in[WICK_NORM_SHIFT_GRADIENT].data,
-        call->attributes->fixed_statistics ? 0 : 1 / (float)wick_shape_rows(in[WICK_NORM_X].shape)};
+        wick_norm_row_weight(call)};
 }
 
 WICK_INLINE wick_floats wick_normalise(const wick_norm *norm, wick_floats x, int64_t c,

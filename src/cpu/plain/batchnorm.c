@@ -36,6 +36,8 @@ void wick_plain_store_statistics(const wick_call *call, int64_t c, double mean, 
     float *running_variance = call->out[2].data;
     statistics[c] = (float)mean;
     statistics[call->in[0].shape.c + c] = (float)(1 / sqrt(variance + call->attributes->epsilon));
+    if (!running_mean)
+        return;
     running_mean[c] += momentum * ((float)mean - running_mean[c]);
     running_variance[c] += momentum * ((float)(variance * rows / (rows - 1)) - running_variance[c]);
 }
@@ -141,8 +143,7 @@ static void pass_back(const wick_call *call, wick_plain_value *gradient)
         float g = gradient(call, i);
         if (!call->attributes->fixed_statistics)
             g -= (input(call, WICK_NORM_SHIFT_GRADIENT, c) +
-                  normalised(call, i) * input(call, WICK_NORM_SCALE_GRADIENT, c)) /
-                 (float)wick_shape_rows(shape);
+                  normalised(call, i) * input(call, WICK_NORM_SCALE_GRADIENT, c)) * wick_norm_row_weight(call);
         ((float *)call->out[0].data)[i] =
             g * input(call, WICK_NORM_SCALE, c) * input(call, WICK_NORM_STATISTICS, shape.c + c);
     }

@@ -37,6 +37,11 @@ static double target(const sample *row, float smoothing, int64_t c)
     return (1.0 - smoothing) * wick_label_share(row->label, c) + smoothing / (double)row->classes;
 }
 
+static double whole_batch(const wick_call *call)
+{
+    return (double)wick_share_whole(call->attributes->share, call->in[0].shape.n);
+}
+
 static void write_gradient(const wick_call *call, float dloss, float *dlogits)
 {
     const int64_t batch = call->in[0].shape.n;
@@ -45,7 +50,7 @@ static void write_gradient(const wick_call *call, float dloss, float *dlogits)
         for (int64_t c = 0; c < row.classes; c++) {
             const double error =
                 exp(log_probability(&row, c)) - target(&row, call->attributes->smoothing, c);
-            dlogits[n * row.classes + c] = row.counts ? (float)(error * dloss / (double)batch) : 0;
+            dlogits[n * row.classes + c] = row.counts ? (float)(error * dloss / whole_batch(call)) : 0;
         }
     }
 }
@@ -68,7 +73,7 @@ static wick_status cross_entropy(wick_device *device, const wick_call *call)
         state->metrics.correct += row.guess == row.label.first;
         state->metrics.count++;
     }
-    const float loss = (float)(sum / (double)batch);
+    const float loss = (float)(sum / whole_batch(call));
     state->metrics.loss += sum;
     if (!isfinite(loss) && !state->bad_loss_step)
         state->bad_loss_step = state->batches + 1;

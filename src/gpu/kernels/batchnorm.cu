@@ -28,8 +28,12 @@ COLUMN_KERNEL statistics_kernel(matrix size, const void *x, float *statistics, f
     const float rows = (float)size.rows;
     pack<float, V> mean;
     pack<float, V> inverse_deviation;
-    pack<float, V> old_mean = load<float, V>(running_mean, my_column(size));
-    pack<float, V> old_variance = load<float, V>(running_variance, my_column(size));
+    pack<float, V> old_mean = {};
+    pack<float, V> old_variance = {};
+    if (running_mean) {
+        old_mean = load<float, V>(running_mean, my_column(size));
+        old_variance = load<float, V>(running_variance, my_column(size));
+    }
     UNROLLED
     for (int i = 0; i < V; i++) {
         const float distance = sums.at[i] / rows;
@@ -41,6 +45,8 @@ COLUMN_KERNEL statistics_kernel(matrix size, const void *x, float *statistics, f
     }
     store<float, V>(statistics, my_column(size), mean);
     store<float, V>(statistics, size.packs + my_column(size), inverse_deviation);
+    if (!running_mean)
+        return;
     store<float, V>(running_mean, my_column(size), old_mean);
     store<float, V>(running_variance, my_column(size), old_variance);
 }

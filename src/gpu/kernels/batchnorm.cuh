@@ -16,7 +16,6 @@ static inline norm_operands norm_operands_of(const wick_call *call)
 {
     const wick_buffer *in = call->in;
     const float *statistics = (const float *)in[WICK_NORM_STATISTICS].data;
-    const float rows = (float)wick_shape_rows(in[WICK_NORM_X].shape);
     const norm_operands operands = {in[WICK_NORM_X].data,
                                     statistics,
                                     statistics + in[WICK_NORM_X].shape.c,
@@ -26,7 +25,7 @@ static inline norm_operands norm_operands_of(const wick_call *call)
                                     in[WICK_NORM_GATE].data,
                                     in[WICK_NORM_SCALE_GRADIENT].data,
                                     in[WICK_NORM_SHIFT_GRADIENT].data,
-                                    call->attributes->fixed_statistics ? 0 : 1 / rows,
+                                    wick_norm_row_weight(call),
                                     call->attributes->relu};
     return operands;
 }

@@ -6,7 +6,7 @@
 typedef struct {
     const void *logits;
     const int *labels;
-    int64_t label_count, batch;
+    int64_t label_count, batch, whole_batch;
     int classes;
     float smoothing;
     const float *dloss; /* NULL for the state's loss scale */
@@ -90,14 +90,13 @@ DEVICE_FUNCTION void score_sample(const loss_operands *p, int64_t sample, float 
 template <typename T>
 COLUMN_KERNEL loss_kernel(matrix size, loss_operands p)
 {
-    const int64_t batch = size.rows / WARP;
-    const float factor = (p.dloss ? *p.dloss : p.state->loss_scale) / (float)batch;
+    const float factor = (p.dloss ? *p.dloss : p.state->loss_scale) / (float)p.whole_batch;
     pack<float, METRICS> sums = {};
     FOR_EACH_ROW (thread, size, 1)
         score_sample<T>(&p, thread / WARP, factor, threadIdx.y % WARP, &sums);
     if (!p.loss || !sum_in_grid(&sums, size))
         return;
-    *p.loss = sums.at[LOSS] / (float)batch;
+    *p.loss = sums.at[LOSS] / (float)p.whole_batch;
     p.state->metrics.loss += sums.at[LOSS];
     p.state->metrics.correct += (int64_t)sums.at[CORRECT];
     p.state->metrics.count += (int64_t)sums.at[COUNT];
@@ -112,7 +111,7 @@ static wick_status score(wick_device *device, const wick_call *call, void *loss,
     const loss_operands p = {logits->data,
                              (const int *)call->in[1].data,
                              wick_shape_count(call->in[1].shape),
-                             logits->shape.n,
+logits->shape.n, wick_share_whole(call->attributes->share, logits->shape.n),
                              (int)logits->shape.c,
                              call->attributes->smoothing,
                              (const float *)call->in[2].data,
