@@ -1,8 +1,11 @@
 cmake_minimum_required(VERSION 3.22)
-project(wick VERSION 0.1.0 LANGUAGES C)
+project(wick VERSION 0.1.0 DESCRIPTION "A minimal deep-learning training framework" LANGUAGES C)
+include(GNUInstallDirs)
 
-if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-O2>) # the type is for the outer project to choose
 endif()
 set(WICK_CUDA AUTO CACHE STRING "Build the CUDA device: AUTO, ON or OFF")
 set(WICK_MPI AUTO CACHE STRING "Build for several ranks: AUTO, ON or OFF")
@@ -24,7 +27,9 @@ endif()
 # How everything in src/ is compiled.
 add_library(wick_source INTERFACE)
 target_include_directories(wick_source INTERFACE include src)
-target_compile_definitions(wick_source INTERFACE _GNU_SOURCE WICK_VERSION="${PROJECT_VERSION}")
+file(RELATIVE_PATH libraries_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(wick_source INTERFACE _GNU_SOURCE WICK_VERSION="${PROJECT_VERSION}"
+                           WICK_LIBRARIES_FROM_BIN="${libraries_from_bin}")
 set(warnings -Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wmissing-prototypes -Wvla
     $<$<BOOL:${WICK_WERROR}>:-Werror>)
 
@@ -36,25 +41,27 @@ pkg_check_modules(CJSON REQUIRED IMPORTED_TARGET libcjson)
 pkg_check_modules(IMAGES REQUIRED IMPORTED_TARGET libjpeg stb)
 
 # Objects, not an archive: layers and kernels register themselves, so no file may be left out.
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER library_sources EXCLUDE REGEX "^${PROJECT_SOURCE_DIR}/src/(cli|gpu|mpi)/")
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.c)
+list(FILTER library_sources EXCLUDE REGEX "^src/(cli|gpu|mpi)/")
 add_library(wick_objects OBJECT ${library_sources})
 target_compile_options(wick_objects PRIVATE ${warnings})
 target_link_libraries(wick_objects PUBLIC wick_source OpenMP::OpenMP_C PkgConfig::OPENBLAS
                       PkgConfig::CJSON PkgConfig::IMAGES ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
 
 add_library(wick_library SHARED)
-set_target_properties(wick_library PROPERTIES OUTPUT_NAME wick VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(wick_library PROPERTIES OUTPUT_NAME wick EXPORT_NAME wick
+                      VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_options(wick_library PRIVATE
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/symbols.map)
 target_link_libraries(wick_library PRIVATE wick_objects)
-target_include_directories(wick_library INTERFACE include)
+target_include_directories(wick_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 add_library(wick::wick ALIAS wick_library)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
-if(command_sources)
-  add_executable(wick ${command_sources})
-  target_compile_options(wick PRIVATE ${warnings})
-  target_link_libraries(wick PRIVATE wick_objects)
-endif()
+add_executable(wick ${command_sources})
+target_compile_options(wick PRIVATE ${warnings})
+target_link_libraries(wick PRIVATE wick_objects)
 
 include(cmake/cpu.cmake)
 include(cmake/embed.cmake)
@@ -62,6 +69,7 @@ include(cmake/cuda.cmake)
 include(cmake/mpi.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)

@@ -61,4 +61,6 @@ target_compile_options(wick_cuda PRIVATE "$<$<COMPILE_LANGUAGE:C>:${warnings}>"
   "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${WICK_WERROR}>>:--Werror=all-warnings>")
 target_link_libraries(wick_cuda PRIVATE wick_source wick_cudnn CUDA::cublasLt ${CMAKE_DL_LIBS} m)
 target_link_options(wick_cuda PRIVATE LINKER:--no-undefined)
-add_dependencies(wick wick_cuda) # so that building the command alone still gives it the GPU
+# So that building either alone still gives it the GPU.
+add_dependencies(wick wick_cuda)
+add_dependencies(wick_library wick_cuda)

@@ -37,7 +37,8 @@ static bool own_path(char path[PATH_MAX])
 
 static bool find_library(const plugin *wanted, char *path, size_t size)
 {
-    static const char *const places[] = {"", "/..", "/../lib"};
+    /* In the build folder, and installed: from the library, and from the command. */
+    static const char *const places[] = {"", "/..", "/wick", ("/" WICK_LIBRARIES_FROM_BIN "/wick")};
     const char *chosen = getenv(wanted->variable);
     if (chosen)
         return snprintf(path, size, "%s", chosen) > 0;

@@ -1,0 +1,12 @@
+# A user's own project, which takes Wick from an installation or, given WICK_GIT, from a repository.
+cmake_minimum_required(VERSION 3.22)
+project(user C)
+if(WICK_GIT)
+  include(FetchContent)
+  FetchContent_Declare(wick GIT_REPOSITORY ${WICK_GIT} GIT_TAG main)
+  FetchContent_MakeAvailable(wick)
+else()
+  find_package(wick 0.1 REQUIRED)
+endif()
+add_executable(stripes stripes.c)
+target_link_libraries(stripes PRIVATE wick::wick m)
