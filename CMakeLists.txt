@@ -59,9 +59,11 @@ target_include_directories(wick_library INTERFACE $<BUILD_INTERFACE:${PROJECT_SO
 add_library(wick::wick ALIAS wick_library)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.c)
-add_executable(wick ${command_sources})
-target_compile_options(wick PRIVATE ${warnings})
-target_link_libraries(wick PRIVATE wick_objects)
+add_library(wick_commands OBJECT ${command_sources})
+target_compile_options(wick_commands PRIVATE ${warnings})
+target_link_libraries(wick_commands PRIVATE wick_objects)
+add_executable(wick)
+target_link_libraries(wick PRIVATE wick_commands wick_objects)
 
 include(cmake/cpu.cmake)
 include(cmake/embed.cmake)

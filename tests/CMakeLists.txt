@@ -25,6 +25,18 @@ foreach(source ${test_sources})
   endif()
 endforeach()
 
+# This one holds the whole command, with its calls to allocate and to write sent through faults.c.
+add_executable(test_faults faults/sweep.c faults/faults.c)
+target_link_libraries(test_faults PRIVATE wick_test_support wick_commands wick_objects)
+foreach(function main malloc calloc realloc strdup posix_memalign open_memstream mmap pthread_create
+        fopen fwrite write fflush fclose fsync rename link mkdir)
+  target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
+endforeach()
+add_dependencies(test_faults wick)
+add_test(NAME test_faults COMMAND test_faults)
+set_tests_properties(test_faults PROPERTIES
+                     ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
 # This one links cuDNN itself, and needs no GPU.
 if(TARGET wick_cudnn)
   add_executable(cudnn_plans gpu/cudnn_plans.c ../src/gpu/cudnn_graph.c ../src/gpu/cudnn_engine.c)

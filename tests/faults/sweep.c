@@ -1,0 +1,146 @@
+/* Runs each command again and again, failing its first allocation, then its second, and so on; and
+ * the same for writes. The sanitizers' build adds the checks for leaks and wild pointers. */
+#include "cli/command.h"
+#include "faults/faults.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+int command_main(int count, char **words) __asm__("__real_main");
+int test_main(void) __asm__("__wrap_main");
+
+static void redirect(FILE *stream, int to)
+{
+    fflush(stream);
+    assert_true(dup2(to, fileno(stream)) >= 0 && close(to) == 0);
+}
+
+/* Runs the command in this process, with an empty folder "out" to write to. */
+static int run_here(const char *line, fault_kind kind, long number, bool *failed)
+{
+    nftw("out", remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    assert_int_equal(mkdir("out", 0700), 0);
+    wick_text copy = wick_text_format("wick %s", line);
+    char *words[32] = {strtok(copy.text, " ")};
+    int count = 1;
+    while ((words[count] = strtok(NULL, " ")))
+        count++;
+    const int own[] = {dup(STDOUT_FILENO), dup(STDERR_FILENO)};
+    redirect(stdout, creat("output", 0600));
+    redirect(stderr, creat("errors", 0600));
+    wick_set_error("%s", "");
+    fault_arm(kind, number);
+    const int code = command_main(count, words);
+    *failed = fault_disarm();
+    redirect(stdout, own[0]);
+    redirect(stderr, own[1]);
+    return code;
+}
+
+static bool same_files(const char *a, const char *b)
+{
+    char *contents[2];
+    size_t sizes[2];
+    assert_ok(wick_file_read(a, 1 << 24, &contents[0], &sizes[0]));
+    assert_ok(wick_file_read(b, 1 << 24, &contents[1], &sizes[1]));
+    const bool same = sizes[0] == sizes[1] && memcmp(contents[0], contents[1], sizes[0]) == 0;
+    free(contents[0]);
+    free(contents[1]);
+    return same;
+}
+
+static bool ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+/* Files with timings in them need only be complete. */
+static bool is_whole(const char *name)
+{
+    const wick_text path = wick_text_format("out/%s", name);
+    const wick_text right = wick_text_format("right/%s", name);
+    if (access(right.text, F_OK) != 0)
+        return false;
+    if (strcmp(name, "report.html") != 0 && strcmp(name, "metrics.csv") != 0)
+        return same_files(path.text, right.text);
+    read_into(&output, path.text);
+    return ends_with(output, ends_with(name, ".csv") ? "\n" : "</html>\n");
+}
+
+/* Counts the files in the folder, but for the report, which a run may do without. */
+static int count_files(const char *folder, const char *context)
+{
+    DIR *entries = opendir(folder);
+    int count = 0;
+    for (const struct dirent *entry; entries && (entry = readdir(entries));) {
+        if (*entry->d_name == '.')
+            continue;
+        if (context && !is_whole(entry->d_name))
+            fail_msg("%s left a wrong %s", context, entry->d_name);
+        count += strcmp(entry->d_name, "report.html") != 0;
+    }
+    assert_true(entries && closedir(entries) == 0);
+    return count;
+}
+
+static void sweep(const char *line, bool prints_timings)
+{
+    bool failed = false;
+    if (run_here(line, FAULT_NONE, 0, &failed) != 0)
+        fail_msg("%s: %s", line, wick_last_error());
+    nftw("right", remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    assert_true(rename("out", "right") == 0 && rename("output", "right-output") == 0);
+    const int files = count_files("right", NULL);
+    for (fault_kind kind = FAULT_ALLOCATION; kind <= FAULT_WRITE; kind++) {
+        const char *noun = kind == FAULT_WRITE ? "write" : "allocation";
+        long number = 0;
+        for (failed = true; failed; number++) {
+            const wick_text context = wick_text_format("%s, at %s %ld,", line, noun, number);
+            const int code = run_here(line, kind, number, &failed);
+            const int written = count_files("out", context.text);
+            /* A command may get by without what it was refused, but never with another result. */
+            if (code == 0 &&
+                (written != files || !(prints_timings || same_files("output", "right-output"))))
+                fail_msg("%s succeeded with another result", context.text);
+            if (code != 0 && (!failed || !*wick_last_error()))
+                fail_msg("%s gave %d: %s", context.text, code, wick_last_error());
+            if (code != 0 && kind == FAULT_ALLOCATION && code == WICK_BAD_INPUT)
+                fail_msg("%s blamed the input: %s", context.text, wick_last_error());
+        }
+        print_message("%s: %ld %ss\n", line, number - 1, noun);
+    }
+}
+
+#define EXACT ON_CPU " --deterministic"
+
+static void write_model(void)
+{
+    write_split("set/train", 20);
+    write_text("tiny.wick", "input channels=1 height=8 width=8 classes=4\n"
+                            "conv out=2 kernel=3\nbatchnorm\nrelu\nflatten\nlinear out=classes\n"
+                            "recipe epochs=1 batch=16\n");
+    expect("train tiny.wick --data set --out run" EXACT, 0, "");
+}
+
+static void training(void **state)
+{
+    (void)state;
+    write_model();
+    sweep("train tiny.wick --data set --out out --weights run" EXACT, true);
+}
+
+static void using_a_run(void **state)
+{
+    (void)state;
+    write_model();
+    write_bytes("image.pgm", "P5 2 2 255 abcd", 15, false);
+    sweep("eval run --json" EXACT, false);
+    sweep("predict run image.pgm" EXACT, false);
+    sweep("export run --onnx out/model.onnx", false);
+}
+
+int test_main(void)
+{
+    const struct CMUnitTest tests[] = {WITH_FILES(training), WITH_FILES(using_a_run)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
