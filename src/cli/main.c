@@ -67,7 +67,7 @@ static wick_status dispatch(int count, char **words)
     const wick_status status = cli_parse(command, help ? 0 : count - 1, words + 1, &arguments);
     if (help || cli_switch(&arguments, "help")) {
         if (wick_ranks_lead(cli_ranks()))
-        cli_print_help(&arguments);
+            cli_print_help(&arguments);
         return WICK_OK;
     }
     return status == WICK_OK ? command->run(&arguments) : status;

@@ -50,7 +50,7 @@ static void catch_interruptions(void)
 static void show_progress(void *context, const wick_progress *progress)
 {
     if (wick_ranks_lead(cli_ranks()))
-    cli_show_progress(progress, &((job *)context)->last_line);
+        cli_show_progress(progress, &((job *)context)->last_line);
 }
 
 static void print_epoch(void *context, const wick_epoch *epoch)
@@ -114,8 +114,10 @@ static void describe(const wick_trainer *trainer)
                wick_text_bytes(trainer->runtime->allocated_bytes).text,
                trainer->train.step.order ? "resident" : "streamed", trainer->folder.path.text);
     if (cli_ranks())
-        cli_notice("%d ranks take up to %" PRId64 " of each batch, and %s", wick_ranks_count(cli_ranks()), trainer->train.batch,
-                   trainer->training.sync_batchnorm ? "share batch-norm statistics" : "keep their own batch-norm statistics");
+        cli_notice("%d ranks take up to %" PRId64 " of each batch, and %s",
+                   wick_ranks_count(cli_ranks()), trainer->train.batch,
+                   trainer->training.sync_batchnorm ? "share batch-norm statistics"
+                                                    : "keep their own batch-norm statistics");
     if (trainer->at.scored == trainer->steps)
         cli_notice("the run is complete; more --epochs would extend it");
     else if (trainer->training.resume)
@@ -179,7 +181,7 @@ static wick_status open_new_run(const cli_arguments *arguments, job *work, wick_
                          "train needs MODEL, as in \"wick train small-cnn\", or --resume RUN");
     WICK_TRY(cli_open_model(arguments, &work->model));
     if (wick_ranks_lead(training->ranks))
-    WICK_TRY(wick_run_folder_check(training->out, training->overwrite));
+        WICK_TRY(wick_run_folder_check(training->out, training->overwrite));
     if (!cli_value(arguments, "weights"))
         return WICK_OK;
     training->weights = &work->weights;
@@ -200,7 +202,7 @@ static wick_status open_old_run(cli_arguments *arguments, job *work, wick_traini
     training->weights = &work->weights;
     training->out = dirname(work->folder.text);
     if (wick_ranks_lead(training->ranks))
-    WICK_TRY(wick_run_folder_check(training->out, true));
+        WICK_TRY(wick_run_folder_check(training->out, true));
     return cli_override_model(arguments, work->model);
 }
 
@@ -223,7 +225,7 @@ static wick_status train(cli_arguments *arguments, job *work)
                               .out = cli_value(arguments, "out"),
                               .resume = cli_value(arguments, "resume") != NULL,
                               .overwrite = cli_switch(arguments, "overwrite"),
-.ranks = cli_ranks(),
+                              .ranks = cli_ranks(),
                               .save_every = 1,
                               .notes = work->flags.notes,
                               .command = work->flags.command,

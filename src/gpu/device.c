@@ -199,7 +199,9 @@ static wick_status open_gpu(int index, wick_precision precision,
                                  .memory = memory,
                                  .allocate = allocate,
                                  .release = release,
-                                 .kernel = find_kernel, .invite = wick_gpu_invite, .connect = wick_gpu_connect}};
+                                 .kernel = find_kernel,
+                                 .invite = wick_gpu_invite,
+                                 .connect = wick_gpu_connect}};
     wick_gpu_queue_functions(&gpu->device);
     wick_gpu_conv_functions(&gpu->device);
     const wick_status status = start(gpu);

@@ -42,7 +42,7 @@ typedef struct {
 
     struct cudnnContext *cudnn;
     struct cublasLtContext *cublas;
-    struct ncclComm *nccl; /* once connected */
+    struct ncclComm *nccl;                 /* once connected */
     struct wick_gpu_algorithm *algorithms; /* those made ready so far */
 } wick_gpu;
 

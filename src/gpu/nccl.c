@@ -11,8 +11,10 @@
 _Static_assert(sizeof(ncclUniqueId) <= sizeof(wick_invitation), "an invitation holds NCCL's id");
 
 #define FUNCTIONS(EACH)                                                                            \
-    EACH(GetVersion) EACH(GetUniqueId) EACH(CommInitRank) EACH(CommAbort) EACH(AllReduce)          \
-    EACH(GroupStart) EACH(GroupEnd) EACH(GetErrorString) EACH(GetLastError)
+    EACH(GetVersion)                                                                               \
+    EACH(GetUniqueId)                                                                              \
+    EACH(CommInitRank) EACH(CommAbort) EACH(AllReduce) EACH(GroupStart) EACH(GroupEnd)             \
+        EACH(GetErrorString) EACH(GetLastError)
 #define DECLARE(name) __typeof__(nccl##name) *(name);
 #define FIND(name) found = found && (*(void **)&nccl.name = dlsym(library, "nccl" #name));
 
@@ -33,8 +35,10 @@ wick_status wick_gpu_invite(wick_device *device, wick_invitation *invitation)
     (void)device;
     void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     if (!library)
-        return wick_fail(WICK_FAILED, "several GPUs need NCCL: %s; install it, or add its folder "
-                                      "to LD_LIBRARY_PATH", dlerror());
+        return wick_fail(WICK_FAILED,
+                         "several GPUs need NCCL: %s; install it, or add its folder "
+                         "to LD_LIBRARY_PATH",
+                         dlerror());
     bool found = true;
     int version = 0;
     FUNCTIONS(FIND)
@@ -107,7 +111,8 @@ void wick_gpu_disconnect(wick_gpu *gpu)
 
 static wick_status missing(void)
 {
-    return wick_fail(WICK_FAILED, "several GPUs need NCCL; install it with nccl.h, then build again");
+    return wick_fail(WICK_FAILED,
+                     "several GPUs need NCCL; install it with nccl.h, then build again");
 }
 
 wick_status wick_gpu_invite(wick_device *device, wick_invitation *invitation)

@@ -37,8 +37,8 @@ static void batchnorm_gradient(wick_graph *graph, const wick_node *norm, wick_te
     if (norm->attributes.joint_statistics)
         wick_all_reduce(graph, sums, WICK_LENGTH(sums));
     wick_accumulate_gradient(graph, x,
-                                 WICK_APPLY(graph, &wick_op_batchnorm_backward, &norm->attributes,
-                                            x, statistics, scale, shift, dy, NULL, sums[0], sums[1]));
+                             WICK_APPLY(graph, &wick_op_batchnorm_backward, &norm->attributes, x,
+                                        statistics, scale, shift, dy, NULL, sums[0], sums[1]));
 }
 
 static const wick_op statistics_op = {.name = "batchnorm_statistics", .shape = statistics_shape};
@@ -67,8 +67,10 @@ static wick_tensor *batch_statistics(wick_graph *graph, wick_attributes attribut
 {
     attributes.shape = x->buffer.shape;
     if (wick_shape_rows(attributes.shape) < 2 && !attributes.joint_statistics)
-        return wick_graph_fail(graph, "batchnorm cannot train on one value for each channel; use a batch of 2 or more%s",
-                               graph->share.whole ? " for each rank, or --sync-batchnorm" : "");
+        return wick_graph_fail(
+            graph,
+            "batchnorm cannot train on one value for each channel; use a batch of 2 or more%s",
+            graph->share.whole ? " for each rank, or --sync-batchnorm" : "");
     wick_tensor *own = WICK_APPLY(graph, &statistics_op, &attributes, x);
     if (!own || !attributes.joint_statistics)
         return own;

@@ -23,8 +23,8 @@ typedef struct {
     int from_height, from_width, from_channels; /* of the images */
     int height, width, channels;                /* of x */
     int64_t batch, order_length;
-    int64_t share_first, whole_batch; /* if x is only a part of each batch; otherwise 0 */
-    wick_augment augment;             /* in pixels of x */
+    wick_share share;
+    wick_augment augment;                                        /* in pixels of x */
     float scale[WICK_BATCH_CHANNELS], bias[WICK_BATCH_CHANNELS]; /* x = byte * scale + bias */
 } wick_batch_options;
 
@@ -104,8 +104,7 @@ WICK_FORMULA wick_batch_sample wick_batch_pick(const wick_batch_options *options
                                                const int32_t *labels, const int32_t *order,
                                                int64_t n)
 {
-    const int64_t position =
-        state->batches * wick_max(options->whole_batch, options->batch) + options->share_first + n;
+    const int64_t position = wick_share_place(options->share, options->batch, state->batches) + n;
     const int64_t entry = order ? order[position % options->order_length] : n;
     const int64_t index = entry < 0 ? ~entry : entry;
     const uint64_t stream = wick_batch_stream(state->seed, position);

@@ -18,7 +18,7 @@ typedef struct {
     float probability, epsilon, momentum, smoothing;
     float coefficients[4]; /* free for any other layer's options */
     bool relu, fixed_statistics, joint_statistics;
-    wick_share share; /* the graph's, on every node */
+    wick_share share;    /* the graph's, on every node */
     const void *details; /* a larger struct that the op names, on the host */
 } wick_attributes;
 
@@ -59,8 +59,8 @@ typedef wick_status wick_kernel(wick_device *device, const wick_call *call);
 /* ---- Batch norm: y = (x - mean) * inverse_deviation * scale + shift ----
  * Statistics, scale, shift and their gradients are fp32. `statistics` is (2, c): the means, then
  * 1 / sqrt(variance + epsilon).
- * batchnorm_statistics(x) -> statistics, [running_mean, running_var]. The last two move by `momentum`
- *     towards the batch's mean and unbiased variance.
+ * batchnorm_statistics(x) -> statistics, [running_mean, running_var]. The last two move by
+ * `momentum` towards the batch's mean and unbiased variance.
  * batchnorm_running_statistics(running_mean, running_var) -> statistics.
  * The other ops take their inputs in these slots: */
 enum {
@@ -107,8 +107,8 @@ static inline wick_joint_statistics wick_joint_statistics_of(const wick_call *ca
 
 /* ---- Loss: labels are INT32, and a label outside [0, classes) adds nothing ----
  * cross_entropy(logits, labels) -> loss (fp32), [dlogits]. With `smoothing`; the sum is divided by
- *     the whole batch. Adds to the state's metrics (the first of equal logits is the guess), and records
- *     bad_loss_step. dlogits is cross_entropy_backward's, for a dloss of the loss scale.
+ *     the whole batch. Adds to the state's metrics (the first of equal logits is the guess), and
+ * records bad_loss_step. dlogits is cross_entropy_backward's, for a dloss of the loss scale.
  * cross_entropy_backward(logits, labels, dloss) -> dlogits.
  * loss_scale() -> the state's loss scale (fp32): the gradient that `backward` starts from.
  * Mixed labels are (3, n): the labels, second labels, and the second ones' shares of the target,

@@ -45,8 +45,9 @@ wick_status wick_evaluation_open(wick_runtime *runtime, const wick_weights_info 
     return wick_evaluation_share(runtime, NULL, info, split, batch, feed);
 }
 
-wick_status wick_evaluation_share(wick_runtime *runtime, wick_ranks *ranks, const wick_weights_info *info,
-                                 const wick_split *split, int64_t batch, wick_feed *feed)
+wick_status wick_evaluation_share(wick_runtime *runtime, wick_ranks *ranks,
+                                  const wick_weights_info *info, const wick_split *split,
+                                  int64_t batch, wick_feed *feed)
 {
     const int count = wick_ranks_count(ranks);
     *feed = (wick_feed){0};
@@ -104,9 +105,12 @@ static wick_status collect(const wick_feed *feed, int64_t pass, const collector 
     from.shape.n = (place + 1) * feed->batch;
     WICK_TRY(wick_device_read(device, &from, to->logits));
     for (int64_t i = 0; i < from.shape.n; i++) {
-        const int64_t sample = wick_share_place(feed->step.graph->share, feed->batch, pass - place + i / feed->batch) + i % feed->batch;
+        const int64_t sample =
+            wick_share_place(feed->step.graph->share, feed->batch, pass - place + i / feed->batch) +
+            i % feed->batch;
         if (sample < feed->split->shape.n)
-            to->verdicts[sample] = wick_judge(to->logits + i * from.shape.c, from.shape.c, feed->split->labels[sample]);
+            to->verdicts[sample] = wick_judge(to->logits + i * from.shape.c, from.shape.c,
+                                              feed->split->labels[sample]);
     }
     return WICK_OK;
 }
@@ -129,8 +133,9 @@ static wick_status run_passes(wick_feed *feed, const volatile sig_atomic_t *stop
     return wick_runtime_read_state(runtime, state);
 }
 
-wick_status wick_evaluate_each(wick_feed *feed, wick_ranks *ranks, const volatile sig_atomic_t *stop,
-                               wick_score *score, wick_verdict *verdicts)
+wick_status wick_evaluate_each(wick_feed *feed, wick_ranks *ranks,
+                               const volatile sig_atomic_t *stop, wick_score *score,
+                               wick_verdict *verdicts)
 {
     wick_runtime *runtime = feed->step.program->runtime;
     wick_step_state before;

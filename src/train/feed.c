@@ -10,7 +10,8 @@
 
 int64_t wick_feed_passes(const wick_step_spec *spec, const wick_split *split)
 {
-    const int64_t passes = wick_divide_up(split->shape.n, spec->batch);
+    const int64_t passes =
+        wick_divide_up(split->shape.n, wick_share_whole(spec->share, spec->batch));
     return spec->mode == WICK_TRAINING ? wick_round_up(passes, spec->optimizer.accumulate) : passes;
 }
 
@@ -134,7 +135,8 @@ wick_status wick_feed_open(wick_runtime *runtime, wick_step_spec spec, const wic
 {
     *feed = (wick_feed){.split = split,
                         .batch = spec.batch,
-                        .whole_batch = spec.batch,
+                        .share_first = spec.share.first,
+                        .whole_batch = wick_share_whole(spec.share, spec.batch),
                         .passes = wick_feed_passes(&spec, split),
                         .epoch = 1};
     spec.order_length = feed->passes * feed->whole_batch;

@@ -86,8 +86,8 @@ static wick_status refuse(const wick_runtime *runtime, const wick_step_spec *spe
     if (needed - allowed < allowed / 100)
         wick_text_append(&needs, " (%s too much)", wick_text_bytes(needed - allowed).text);
     return wick_fail(WICK_NO_MEMORY, "%s%s at batch %" PRId64 " needs %s, and %s is allowed. %s",
-                     spec->share.whole ? "counting for one rank, " : "", spec->model->name, spec->batch, needs.text, wick_text_bytes(allowed).text,
-                     advice.text);
+                     spec->share.whole ? "counting for one rank, " : "", spec->model->name,
+                     spec->batch, needs.text, wick_text_bytes(allowed).text, advice.text);
 }
 
 wick_status wick_settle_batch(const wick_runtime *runtime, wick_step_spec *spec, int64_t most)
@@ -95,7 +95,8 @@ wick_status wick_settle_batch(const wick_runtime *runtime, wick_step_spec *spec,
     if (spec->batch == WICK_BATCH_MAX) {
         WICK_TRY(wick_largest_batch(runtime, spec, most, &spec->batch));
         if (spec->batch > 0) {
-            wick_runtime_notice(runtime, "%s is %" PRId64 ": %s", spec->share.whole ? "this rank's share" : "the batch", spec->batch,
+            wick_runtime_notice(runtime, "%s is %" PRId64 ": %s",
+                                spec->share.whole ? "this rank's share" : "the batch", spec->batch,
                                 spec->batch < most ? "the largest that fits" : "there is no more");
             return WICK_OK;
         }

@@ -24,13 +24,14 @@ static uint64_t hash_flags(const wick_training *training)
 {
     const wick_recipe *recipe = &training->model->recipe;
     const wick_augment *augment = &recipe->augment;
-    const int64_t integers[] = {recipe->epochs, recipe->steps, recipe->batch, recipe->accumulate,
-                                recipe->seed, recipe->rule, recipe->schedule, recipe->init,
-                                recipe->nesterov, augment->flip, augment->shift, augment->cutout,
-                                training->resume, training->stop_after, training->sync_batchnorm};
-    const double reals[] = {recipe->learning_rate, recipe->momentum, recipe->weight_decay,
-                            recipe->clip, recipe->label_smoothing, recipe->warmup,
-                            augment->crop, augment->jitter, augment->mixup};
+    const int64_t integers[] = {recipe->epochs,     recipe->steps,        recipe->batch,
+                                recipe->accumulate, recipe->seed,         recipe->rule,
+                                recipe->schedule,   recipe->init,         recipe->nesterov,
+                                augment->flip,      augment->shift,       augment->cutout,
+                                training->resume,   training->stop_after, training->sync_batchnorm};
+    const double reals[] = {recipe->learning_rate, recipe->momentum,        recipe->weight_decay,
+                            recipe->clip,          recipe->label_smoothing, recipe->warmup,
+                            augment->crop,         augment->jitter,         augment->mixup};
     return WITH_VALUE(WITH_VALUE(wick_hash(recipe->freeze), integers), reals);
 }
 

@@ -125,9 +125,10 @@ wick_status wick_ranks_compare(wick_ranks *ranks, const char *what, uint64_t has
     const uint64_t *all = ranks->gathered;
     for (int rank = 1; rank < ranks->network.count; rank++)
         if (all[rank] != all[0])
-            return wick_fail(WICK_BAD_INPUT,
-                             "ranks 0 and %d differ in their %s; give all the same command and files",
-                             rank, what);
+            return wick_fail(
+                WICK_BAD_INPUT,
+                "ranks 0 and %d differ in their %s; give all the same command and files", rank,
+                what);
     return WICK_OK;
 }
 
@@ -158,9 +159,9 @@ wick_status wick_ranks_connect(wick_ranks *ranks, wick_runtime *runtime)
     int64_t available = 0;
     int64_t total = 0;
     WICK_TRY(device->memory(device, &available, &total));
-    runtime->options.memory_limit =
-        wick_min(runtime->options.memory_limit,
-                 runtime->allocated_bytes + wick_max(available - device->library_bytes, 0) / sharers);
+    runtime->options.memory_limit = wick_min(
+        runtime->options.memory_limit,
+        runtime->allocated_bytes + wick_max(available - device->library_bytes, 0) / sharers);
     return WICK_OK;
 }
 
@@ -240,9 +241,9 @@ wick_status wick_ranks_copy_buffers(wick_ranks *ranks, wick_runtime *runtime)
         if (variable->role != WICK_BUFFER)
             continue;
         void *staging = malloc((size_t)wick_buffer_bytes(&variable->values));
-        const wick_status status = staging
-                                       ? copy_buffer(ranks, runtime->device, &variable->values, staging)
-                                       : wick_fail_allocation();
+        const wick_status status =
+            staging ? copy_buffer(ranks, runtime->device, &variable->values, staging)
+                    : wick_fail_allocation();
         free(staging);
         WICK_TRY(status);
     }

@@ -76,7 +76,7 @@ static wick_status plan_run(wick_trainer *trainer, const wick_split *split, wick
                              .optimizer = wick_recipe_optimizer(recipe, 1),
                              .label_smoothing = (float)recipe->label_smoothing,
                              .augment = recipe->augment,
-.sync_batchnorm = trainer->training.sync_batchnorm,
+                             .sync_batchnorm = trainer->training.sync_batchnorm,
                              .source = WICK_STREAMED,
                              .images = split->shape,
                              .standardization = trainer->info.standardization};
@@ -196,7 +196,9 @@ wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *traini
     WICK_TRY(wick_feed_open(runtime, spec, &set->splits[WICK_TRAIN], &trainer->train));
     if (training->weights)
         WICK_TRY(load_weights(trainer));
-    WICK_TRY(wick_evaluation_share(runtime, training->ranks, &trainer->info, &set->splits[wick_dataset_held_out(set)], trainer->at.batch, &trainer->val));
+    WICK_TRY(wick_evaluation_share(runtime, training->ranks, &trainer->info,
+                                   &set->splits[wick_dataset_held_out(set)], trainer->at.batch,
+                                   &trainer->val));
     trainer->verdicts = calloc((size_t)trainer->val.split->shape.n, sizeof *trainer->verdicts);
     return trainer->verdicts ? open_folder(trainer) : wick_fail_allocation();
 }
@@ -259,8 +261,7 @@ static wick_status run_stretch(wick_trainer *trainer, wick_progress *progress)
     WICK_TRY(agree_on_stretch(trainer, &allowed));
     const double began = wick_seconds();
     const wick_metrics before = trainer->at.state.metrics;
-    const int64_t most =
-        wick_min(allowed, progress->steps - progress->step);
+    const int64_t most = wick_min(allowed, progress->steps - progress->step);
     for (int64_t i = 0; i < most; i++)
         WICK_TRY(wick_feed_run(&trainer->train, progress->step++));
     WICK_TRY(wick_runtime_read_state(trainer->runtime, &trainer->at.state));
@@ -268,7 +269,8 @@ static wick_status run_stretch(wick_trainer *trainer, wick_progress *progress)
     const wick_status status = wick_step_state_check(&trainer->at.state);
     /* Finding the op means taking the step again, which one rank cannot do alone. */
     if (status != WICK_OK)
-        return trainer->training.ranks ? status : wick_name_culprit(&trainer->train, trainer->at.state);
+        return trainer->training.ranks ? status
+                                       : wick_name_culprit(&trainer->train, trainer->at.state);
 
     const double now = wick_seconds();
     const double steps_per_s = (double)most / fmax(now - began, 1e-9);
@@ -340,7 +342,8 @@ static wick_status run_epoch(wick_trainer *trainer, int64_t number)
     WICK_TRY(train_epoch(trainer, &epoch));
     wick_ranks *ranks = trainer->training.ranks;
     WICK_TRY(wick_ranks_copy_buffers(ranks, trainer->runtime));
-    wick_status status = wick_evaluate_each(&trainer->val, ranks, ranks ? NULL : trainer->training.stop, &epoch.val, trainer->verdicts);
+    wick_status status = wick_evaluate_each(
+        &trainer->val, ranks, ranks ? NULL : trainer->training.stop, &epoch.val, trainer->verdicts);
     trainer->signalled = status == WICK_INTERRUPTED;
     epoch.seconds = wick_seconds() - began;
     if (status == WICK_OK)

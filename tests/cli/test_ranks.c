@@ -80,7 +80,8 @@ static double weights_error(void)
     return worst;
 }
 
-static const char *const score_keys[] = {"train_loss", "train_accuracy", "val_loss", "val_accuracy"};
+static const char *const score_keys[] = {"train_loss", "train_accuracy", "val_loss",
+                                         "val_accuracy"};
 static double scores[WICK_LENGTH(score_keys)];
 
 static void train_alone(const char *flags)
@@ -115,7 +116,8 @@ static void ranks_end_with_one_ranks_weights(void **state)
 {
     (void)state;
     compare("plain.wick", 2, 3);
-    compare("plain.wick --augment mixup,cutout=3 --accumulate 2 --clip 0.5 --optimizer adamw", 3, 3);
+    compare("plain.wick --augment mixup,cutout=3 --accumulate 2 --clip 0.5 --optimizer adamw", 3,
+            3);
     /* Too little memory for the set to stay on the device. */
     compare("plain.wick --memory-limit 32MiB", 2, 2);
     assert_contains(errors, "streamed");
@@ -179,7 +181,8 @@ static pid_t pid_of(int rank)
 /* Signals rank 1 once the run has a checkpoint. */
 static void disturb(int signal_number, int code, const char *words)
 {
-    const wick_text line = line_for(2, "plain.wick --epochs 100000 --out run --overwrite --rank-timeout 8");
+    const wick_text line =
+        line_for(2, "plain.wick --epochs 100000 --out run --overwrite --rank-timeout 8");
     unlink("run/weights.safetensors");
     const pid_t job = start(line.text);
     for (int i = 0; i < 6000 && access("run/weights.safetensors", F_OK) != 0; i++)

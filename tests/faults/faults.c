@@ -38,7 +38,8 @@ static bool write_fails(FILE *stream)
     return stream != stdout && stream != stderr && fails(FAULT_WRITE);
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier, cert-*, bugprone-macro-parentheses): the linker's names */
+/* NOLINTBEGIN(bugprone-reserved-identifier, cert-*, bugprone-macro-parentheses): the linker's names
+ */
 #define WRAP(type, name, parameters, result)                                                       \
     type __real_##name parameters;                                                                 \
     type __wrap_##name parameters                                                                  \
@@ -59,7 +60,7 @@ WRAP(FILE *, open_memstream, (char **to, size_t *size),
 WRAP(void *, mmap, (void *at, size_t size, int access, int flags, int file, off_t offset),
      NO_MEMORY ? MAP_FAILED : __real_mmap(at, size, access, flags, file, offset))
 WRAP(int, pthread_create,
-     (pthread_t *thread, const pthread_attr_t *options, void *(*work)(void *), void *context),
+     (pthread_t * thread, const pthread_attr_t *options, void *(*work)(void *), void *context),
      NO_MEMORY ? EAGAIN : __real_pthread_create(thread, options, work, context))
 
 WRAP(FILE *, fopen, (const char *path, const char *mode),
@@ -69,8 +70,8 @@ WRAP(size_t, fwrite, (const void *data, size_t size, size_t count, FILE *stream)
      __real_fwrite(data, size, write_fails(stream) ? count / 2 : count, stream))
 WRAP(ssize_t, write, (int file, const void *data, size_t size),
      __real_write(file, data, NO_SPACE ? size / 2 : size))
-WRAP(int, fflush, (FILE *stream), write_fails(stream) ? EOF : __real_fflush(stream))
-WRAP(int, fclose, (FILE *stream), __real_fclose(stream) || NO_SPACE ? EOF : 0)
+WRAP(int, fflush, (FILE * stream), write_fails(stream) ? EOF : __real_fflush(stream))
+WRAP(int, fclose, (FILE * stream), __real_fclose(stream) || NO_SPACE ? EOF : 0)
 /* Really syncing thousands of times would only test the disk. */
 WRAP(int, fsync, (int file), NO_SPACE || file < 0 ? -1 : 0)
 WRAP(int, rename, (const char *from, const char *to), NO_SPACE ? -1 : __real_rename(from, to))

@@ -14,15 +14,14 @@ static inline wick_norm wick_norm_of(const wick_call *call)
 {
     const wick_buffer *in = call->in;
     const float *statistics = in[WICK_NORM_STATISTICS].data;
-    return (wick_norm){
-        in[WICK_NORM_X].data,
-        statistics,
-        statistics ? statistics + in[WICK_NORM_X].shape.c : NULL,
-        in[WICK_NORM_SCALE].data,
-        in[WICK_NORM_SHIFT].data,
-        in[WICK_NORM_SCALE_GRADIENT].data,
-        in[WICK_NORM_SHIFT_GRADIENT].data,
-        wick_norm_row_weight(call)};
+    return (wick_norm){in[WICK_NORM_X].data,
+                       statistics,
+                       statistics ? statistics + in[WICK_NORM_X].shape.c : NULL,
+                       in[WICK_NORM_SCALE].data,
+                       in[WICK_NORM_SHIFT].data,
+                       in[WICK_NORM_SCALE_GRADIENT].data,
+                       in[WICK_NORM_SHIFT_GRADIENT].data,
+                       wick_norm_row_weight(call)};
 }
 
 WICK_INLINE wick_floats wick_normalise(const wick_norm *norm, wick_floats x, int64_t c,

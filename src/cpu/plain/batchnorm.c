@@ -143,7 +143,8 @@ static void pass_back(const wick_call *call, wick_plain_value *gradient)
         float g = gradient(call, i);
         if (!call->attributes->fixed_statistics)
             g -= (input(call, WICK_NORM_SHIFT_GRADIENT, c) +
-                  normalised(call, i) * input(call, WICK_NORM_SCALE_GRADIENT, c)) * wick_norm_row_weight(call);
+                  normalised(call, i) * input(call, WICK_NORM_SCALE_GRADIENT, c)) *
+                 wick_norm_row_weight(call);
         ((float *)call->out[0].data)[i] =
             g * input(call, WICK_NORM_SCALE, c) * input(call, WICK_NORM_STATISTICS, shape.c + c);
     }

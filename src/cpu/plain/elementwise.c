@@ -54,5 +54,6 @@ ELEMENTWISE(gelu_backward, (normal_integral(x) + x * normal_density(x)) * other)
 ELEMENTWISE(silu_backward, logistic(x) * (1 + x * (1 - logistic(x))) * other);
 
 ELEMENTWISE(dropout, wick_dropout_factor(call->state, call->attributes->purpose,
-                                         call->attributes->probability, call->attributes->share, call->in[0].shape, i) *
+                                         call->attributes->probability, call->attributes->share,
+                                         call->in[0].shape, i) *
                          x);

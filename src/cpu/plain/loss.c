@@ -50,7 +50,8 @@ static void write_gradient(const wick_call *call, float dloss, float *dlogits)
         for (int64_t c = 0; c < row.classes; c++) {
             const double error =
                 exp(log_probability(&row, c)) - target(&row, call->attributes->smoothing, c);
-            dlogits[n * row.classes + c] = row.counts ? (float)(error * dloss / whole_batch(call)) : 0;
+            dlogits[n * row.classes + c] =
+                row.counts ? (float)(error * dloss / whole_batch(call)) : 0;
         }
     }
 }

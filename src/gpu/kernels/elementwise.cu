@@ -93,13 +93,16 @@ DEVICE_FUNCTION float silu_gradient(float x, float dy)
 ELEMENTWISE(silu_backward, silu_gradient);
 
 template <typename T, int V>
-static __global__ void dropout_kernel(const void *x, void *y, wick_shape shape, wick_share share, uint64_t purpose, float probability, const wick_step_state *state)
+static __global__ void dropout_kernel(const void *x, void *y, wick_shape shape, wick_share share,
+                                      uint64_t purpose, float probability,
+                                      const wick_step_state *state)
 {
     FOR_EACH_INDEX (index, wick_shape_count(shape) / V) {
         pack<float, V> values = load<T, V>(x, index);
         UNROLLED
         for (int i = 0; i < V; i++)
-            values.at[i] *= wick_dropout_factor(state, purpose, probability, share, shape, index * V + i);
+            values.at[i] *=
+                wick_dropout_factor(state, purpose, probability, share, shape, index * V + i);
         store<T, V>(y, index, values);
     }
 }
@@ -109,8 +112,8 @@ static wick_status launch_dropout(wick_device *device, const wick_call *call)
     const int64_t count = wick_shape_count(call->out[0].shape);
     WITH_PACK(call->out[0].type, count,
               dropout_kernel<T, V><<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
-                  call->in[0].data, call->out[0].data, call->in[0].shape, call->attributes->share, call->attributes->purpose,
-                  call->attributes->probability, call->state));
+                  call->in[0].data, call->out[0].data, call->in[0].shape, call->attributes->share,
+                  call->attributes->purpose, call->attributes->probability, call->state));
     return launched();
 }
 WICK_GPU_KERNEL(dropout, launch_dropout);
