@@ -214,8 +214,10 @@ static void without_mpi_ranks_do_not_train_alone(void **state)
 
 #define WITH_RANKS(test) cmocka_unit_test_setup_teardown(test, set_up_ranks, remove_folder)
 
-int main(void)
+/* An argument picks the tests whose names match it. */
+int main(int count, char **words)
 {
+    cmocka_set_test_filter(count > 1 ? words[1] : "*");
     static const char *const settings[][2] = {
         {"OMPI_ALLOW_RUN_AS_ROOT", "1"},
         {"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
