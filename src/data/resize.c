@@ -40,31 +40,30 @@ static bool make_filter(float start, float length, int64_t from, int64_t to, fil
     return true;
 }
 
-static void blend_rows(const uint8_t *rows, int64_t length, const float *weights, int64_t taps,
-                       float *restrict line)
+/* Adds up to three rows, of `length` values each, to the line; or starts the line with them. */
+static inline void add_rows(const uint8_t *rows, int64_t length, const float *weights,
+                            int64_t count, bool starts, float *restrict line)
 {
-    /* Two at a time, which halves the traffic to `line`. */
-    memset(line, 0, (size_t)length * sizeof *line);
-    for (int64_t k = 0; k < taps; k += 2) {
-        const bool pair = k + 1 < taps;
-        const uint8_t *upper = rows + k * length;
-        const uint8_t *lower = pair ? upper + length : upper;
-        const float upper_weight = weights[k];
-        const float lower_weight = pair ? weights[k + 1] : 0;
+    const uint8_t *second = count > 1 ? rows + length : rows;
+    const uint8_t *third = count > 2 ? second + length : rows;
+    const float share[] = {weights[0], count > 1 ? weights[1] : 0, count > 2 ? weights[2] : 0};
 #pragma omp simd
-        for (int64_t i = 0; i < length; i++)
-            line[i] += upper_weight * (float)upper[i] + lower_weight * (float)lower[i];
+    for (int64_t i = 0; i < length; i++) {
+        float sum = share[0] * (float)rows[i] + share[1] * (float)second[i];
+        if (count != 2)
+            sum += share[2] * (float)third[i];
+        line[i] = starts ? sum : line[i] + sum;
     }
 }
 
-static inline void blend_columns(const float *line, const filter *across, int64_t taps,
-                                 wick_shape to, float *restrict result)
+static inline void blend_columns(const float *line, filter across, int64_t taps, wick_shape to,
+                                 float *restrict result)
 {
     for (int64_t i = 0; i < to.w; i++) {
-        const float *pixel = line + across->first[i] * to.c;
-        channels sum = {0};
-        for (int64_t k = 0; k < taps; k++)
-            sum += across->weights[i * taps + k] * *(const channels *)(pixel + k * to.c);
+        const float *pixel = line + across.first[i] * to.c;
+        channels sum = across.weights[i * taps] * *(const channels *)pixel;
+        for (int64_t k = 1; k < taps; k++)
+            sum += across.weights[i * taps + k] * *(const channels *)(pixel + k * to.c);
         *(channels *)(result + i * to.c) = sum;
     }
 }
@@ -76,20 +75,41 @@ static void apply(const uint8_t *image, wick_shape from, const filter *down, con
     const int64_t values = to.w * to.c;
     float *result = line + length + SLACK;
     for (int64_t row = 0; row < to.h; row++, pixels += values) {
-        blend_rows(image + down->first[row] * length, length, down->weights + row * down->taps,
-                   down->taps, line);
+        const uint8_t *rows = image + down->first[row] * length;
+        const float *weights = down->weights + row * down->taps;
         /* The commonest counts get loops of their own. */
-        if (across->taps == 2)
-            blend_columns(line, across, 2, to, result);
-        else if (across->taps == 3)
-            blend_columns(line, across, 3, to, result);
+        if (down->taps == 2)
+            add_rows(rows, length, weights, 2, true, line);
         else
-            blend_columns(line, across, across->taps, to, result);
+            add_rows(rows, length, weights, down->taps, true, line);
+        for (int64_t k = 3; k < down->taps; k += 3)
+            add_rows(rows + k * length, length, weights + k, down->taps - k, false, line);
+        if (across->taps == 2)
+            blend_columns(line, *across, 2, to, result);
+        else if (across->taps == 3)
+            blend_columns(line, *across, 3, to, result);
+        else if (across->taps == 4)
+            blend_columns(line, *across, 4, to, result);
+        else
+            blend_columns(line, *across, across->taps, to, result);
 #pragma omp simd
         for (int64_t i = 0; i < values; i++)
             pixels[i] = wick_byte(result[i]);
     }
 }
+
+#ifdef __x86_64__
+/* The same arithmetic, and so the same bytes, in vectors twice as wide. */
+__attribute__((target("avx2"), flatten)) static void
+apply_wide(const uint8_t *image, wick_shape from, const filter *down, const filter *across,
+           float *line, wick_shape to, uint8_t *restrict pixels)
+{
+    apply(image, from, down, across, line, to, pixels);
+}
+#define APPLY (__builtin_cpu_supports("avx2") ? apply_wide : apply)
+#else
+#define APPLY apply
+#endif
 
 wick_status wick_resize(const uint8_t *image, wick_shape from, wick_box box, wick_shape to,
                         uint8_t *pixels)
@@ -104,7 +124,7 @@ wick_status wick_resize(const uint8_t *image, wick_shape from, wick_box box, wic
     const bool ready = line && make_filter(box.top, box.height, from.h, to.h, &down) &&
                        make_filter(box.left, box.width, from.w, to.w, &across);
     if (ready)
-        apply(image, from, &down, &across, line, to, pixels);
+        APPLY(image, from, &down, &across, line, to, pixels);
     free(down.first);
     free(down.weights);
     free(across.first);
