@@ -107,12 +107,8 @@ void wick_graph_record_layer(wick_graph *graph, const char *type, wick_tensor *o
 
 wick_tensor *wick_graph_find(const wick_graph *graph, const char *name)
 {
-    for (int i = 0; i < graph->tensor_count; i++) {
-        wick_tensor *tensor = graph->tensors[i];
-        if (!wick_tensor_in_arena(tensor) && strcmp(tensor->name, name) == 0)
-            return tensor;
-    }
-    return NULL;
+    const int id = wick_names_find(&graph->tensor_names, name);
+    return id < 0 ? NULL : graph->tensors[id];
 }
 
 wick_tensor *wick_graph_tensor(wick_graph *graph, wick_role role, const char *name,
@@ -135,9 +131,11 @@ wick_tensor *wick_graph_tensor(wick_graph *graph, wick_role role, const char *na
     tensor.needs_gradient = role == WICK_WEIGHT;
     graph->tensors = with_room(graph, graph->tensors, graph->tensor_count);
     wick_tensor *copy = wick_graph_allocate(graph, &tensor, sizeof tensor);
-    if (copy)
-        graph->tensors[graph->tensor_count++] = copy;
-    return copy;
+    if (!copy)
+        return NULL;
+    if (!wick_tensor_in_arena(copy) && !wick_names_set(&graph->tensor_names, copy->name, copy->id))
+        return out_of_memory(graph);
+    return graph->tensors[graph->tensor_count++] = copy;
 }
 
 wick_node *wick_graph_node(wick_graph *graph, const wick_op *op, const wick_attributes *attributes,

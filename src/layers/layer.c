@@ -7,21 +7,12 @@
 
 enum { LONGEST_NAME = 200 };
 
-static bool is_taken(const wick_graph *graph, const char *name)
-{
-    for (int i = graph->layer_count - 1; i >= 0; i--)
-        if (strcmp(graph->layers[i]->name, name) == 0)
-            return true;
-    return false;
-}
-
 /* "conv3" for the third convolution, unless a layer already has that name. */
 static wick_text default_name(const wick_graph *graph, const char *type)
 {
-    int number = 1;
-    for (int i = 0; i < graph->layer_count; i++)
-        number += strcmp(graph->layers[i]->type, type) == 0;
-    while (is_taken(graph, wick_text_format("%s%d", type, number).text))
+    const int earlier = wick_names_find(&graph->last_of_type, type) + 1;
+    int number = earlier + 1;
+    while (wick_names_find(&graph->layer_names, wick_text_format("%s%d", type, number).text) >= 0)
         number++;
     return wick_text_format("%s%d", type, number);
 }

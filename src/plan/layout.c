@@ -2,6 +2,8 @@
  * share an address only if they never live at the same time. */
 #include "plan/layout.h"
 
+#include "plan/occupancy.h"
+
 #include <stdlib.h>
 
 /* Where a tensor's latest value is, while walking through the tasks. */
@@ -39,6 +41,10 @@ static void find_lifetimes(const wick_graph *graph, wick_plan *plan, whereabouts
             block->last = (int)wick_max(block->last, task->finish);
             if (task->aside)
                 where->read_aside_until = (int)wick_max(where->read_aside_until, task->finish + 1);
+        }
+        if (task->repeated) {
+            const wick_block *earlier = &plan->blocks[tensors[task->node->outputs[0]->id].block];
+            plan->tasks[earlier->first].next_repeat = t;
         }
         WICK_FOR_OUTPUTS (output, task->node)
             if (wick_tensor_in_arena(output))
@@ -127,24 +133,18 @@ static int by_priority(const void *a, const void *b)
     return first->block - second->block;
 }
 
-/* Drops each box, in turn, to the lowest address where it meets none before it. `placed` is kept in
- * order of address. Returns the arena's size. */
-static int64_t pack(box *boxes, int count, const box **placed)
+/* Drops each box, in turn, to the lowest address where it meets none before it. */
+static wick_status pack(box *boxes, int count, wick_occupancy *occupancy, int64_t *top)
 {
-    int64_t top = 0;
-    for (int i = 0; i < count; i++) {
-        box *next = &boxes[i];
-        next->offset = 0;
-        for (int j = 0; j < i && placed[j]->offset < next->offset + next->bytes; j++)
-            if (placed[j]->first <= next->last && next->first <= placed[j]->last)
-                next->offset = wick_max(next->offset, placed[j]->offset + placed[j]->bytes);
-        int place = i;
-        for (; place > 0 && placed[place - 1]->offset > next->offset; place--)
-            placed[place] = placed[place - 1];
-        placed[place] = next;
-        top = wick_max(top, next->offset + next->bytes);
+    wick_occupancy_clear(occupancy);
+    for (box *next = boxes; next < boxes + count; next++) {
+        wick_block place = wick_occupancy_find(occupancy, next->first, next->last, next->bytes);
+        place.bytes = next->bytes;
+        WICK_TRY(wick_occupancy_add(occupancy, &place));
+        next->offset = place.offset;
+        *top = wick_max(*top, next->offset + next->bytes);
     }
-    return top;
+    return WICK_OK;
 }
 
 /* Small holes do not matter, unless they alone keep the step from fitting. After many rounds, only
@@ -161,7 +161,8 @@ static bool is_tight(const wick_plan *plan, int64_t budget, int round)
 /* Largest first is nearly always best. Where it leaves holes, the boxes that stuck out above the
  * peak move up the queue, and all are packed again. That can go in circles, so now and then it
  * starts afresh from a shuffled order. */
-static void place_boxes(wick_plan *plan, int64_t budget, box *boxes, int count, const box **placed)
+static wick_status place_boxes(wick_plan *plan, int64_t budget, box *boxes, int count,
+                               wick_occupancy *occupancy)
 {
     enum { MOST_ROUNDS = 1024, FRESH_EVERY = 8, MOST_COMPARISONS = 1 << 24 };
     const int64_t affordable = 2 + MOST_COMPARISONS / ((int64_t)count * count + 1);
@@ -173,7 +174,8 @@ static void place_boxes(wick_plan *plan, int64_t budget, box *boxes, int count, 
             boxes[i].priority = (double)boxes[i].bytes * (round ? pow(16, luck) : 1);
         }
         qsort(boxes, (size_t)count, sizeof *boxes, by_priority);
-        const int64_t top = pack(boxes, count, placed);
+        int64_t top = 0;
+        WICK_TRY(pack(boxes, count, occupancy, &top));
         for (int i = 0; i < count; i++) {
             if (top < plan->arena_bytes)
                 plan->blocks[boxes[i].block].offset = boxes[i].offset;
@@ -185,6 +187,7 @@ static void place_boxes(wick_plan *plan, int64_t budget, box *boxes, int count, 
     for (int b = 0; b < plan->block_count; b++)
         if (plan->blocks[b].overwrites >= 0)
             plan->blocks[b].offset = plan->blocks[plan->blocks[b].overwrites].offset;
+    return WICK_OK;
 }
 
 /* What a framework without a planner does: each tensor has memory of its own, all the time. */
@@ -204,20 +207,21 @@ static wick_status place_together(wick_plan *plan, int64_t budget)
 {
     const size_t most = (size_t)plan->block_count + 1;
     box *boxes = calloc(most, sizeof *boxes);
-    const box **placed = calloc(most, sizeof(void *));
     int *box_of = calloc(most, sizeof *box_of);
     int64_t *change = calloc((size_t)plan->task_count + 2, sizeof *change);
-    const bool allocated = boxes && placed && box_of && change;
-    if (allocated) {
+    wick_occupancy occupancy = {0};
+    wick_status status = boxes && box_of && change ? wick_occupancy_create(plan, &occupancy)
+                                                   : wick_fail_allocation();
+    if (status == WICK_OK) {
         const int count = gather_boxes(plan, boxes, box_of);
         find_peak(plan, boxes, count, change);
-        place_boxes(plan, budget, boxes, count, placed);
+        status = place_boxes(plan, budget, boxes, count, &occupancy);
     }
+    wick_occupancy_free(&occupancy);
     free(boxes);
-    free(placed);
     free(box_of);
     free(change);
-    return allocated ? WICK_OK : wick_fail_allocation();
+    return status;
 }
 
 wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, int64_t budget, wick_plan *plan)

@@ -51,7 +51,7 @@ wick_status wick_plan_add_task(wick_plan *plan, const wick_node *node, bool repe
         plan->tasks = tasks;
     }
     plan->tasks[plan->task_count++] =
-        (wick_task){.node = node, .repeated = repeated, .finish = count};
+        (wick_task){.node = node, .repeated = repeated, .next_repeat = -1, .finish = count};
     return WICK_OK;
 }
 

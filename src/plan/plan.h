@@ -23,6 +23,7 @@ typedef enum {
 typedef struct {
     const wick_node *node;
     bool repeated;
+    int next_repeat; /* the next task that runs the same node, or -1 */
     /* The last task that may run beside this one. It is the task itself on the first queue. */
     int finish;
     bool aside; /* on the second queue */

@@ -1,60 +1,45 @@
 #include "plan/pool.h"
 
 #include "layers/ops.h"
+#include "plan/occupancy.h"
 #include "plan/tuner.h"
-
-#include <stdlib.h>
 
 typedef struct {
     wick_runtime *runtime;
     wick_plan *plan;
-    const wick_block **busy; /* room to sort the blocks of one moment */
-    int64_t top;             /* how far the arena may reach */
+    int64_t top; /* how far the arena may reach */
+    wick_occupancy occupancy;
 } pool;
 
-static int by_offset(const void *a, const void *b)
-{
-    const int64_t first = (*(const wick_block *const *)a)->offset;
-    const int64_t second = (*(const wick_block *const *)b)->offset;
-    return (first > second) - (first < second);
-}
-
-/* The lowest stretch of `wanted` bytes that is idle while the task runs; if there is none, the
- * largest. */
 static wick_block idle_stretch(const pool *p, int t, int64_t wanted)
 {
-    const wick_plan *plan = p->plan;
-    wick_block idle = {.first = t, .last = plan->tasks[t].finish, .overwrites = -1};
-    size_t count = 0;
-    for (int b = 0; b < plan->block_count; b++)
-        if (plan->blocks[b].first <= idle.last && idle.first <= plan->blocks[b].last)
-            p->busy[count++] = &plan->blocks[b];
-    qsort(p->busy, count, sizeof(void *), by_offset);
-    int64_t start = 0;
-    for (size_t i = 0; i <= count && idle.bytes < wanted; i++) {
-        const int64_t end = i < count ? p->busy[i]->offset : p->top;
-        if (end - start > idle.bytes) {
-            idle.offset = start;
-            idle.bytes = end - start;
-        }
-        if (i < count)
-            start = wick_max(start, p->busy[i]->offset + p->busy[i]->bytes);
-    }
-    return idle;
+    return wick_occupancy_find(&p->occupancy, t, p->plan->tasks[t].finish, wanted);
 }
 
-static void lend(pool *p, int t, const wick_conv_algorithm *algorithm)
+/* The most bytes in a row that are idle while the task runs. */
+static int64_t most_idle(const pool *p, int t)
+{
+    for (int64_t most = 0;;) {
+        const wick_block larger = idle_stretch(p, t, most + 1);
+        if (larger.offset + larger.bytes >= p->top)
+            return wick_max(most, p->top - larger.offset);
+        most = larger.bytes;
+    }
+}
+
+static wick_status lend(pool *p, int t, const wick_conv_algorithm *algorithm)
 {
     wick_plan *plan = p->plan;
     plan->tasks[t].algorithm = *algorithm;
     if (algorithm->scratch_bytes == 0)
-        return;
+        return WICK_OK;
     const int64_t bytes = wick_round_up(algorithm->scratch_bytes, WICK_ALIGNMENT);
     wick_block scratch = idle_stretch(p, t, bytes);
     scratch.bytes = bytes;
     plan->tasks[t].scratch_offset = scratch.offset;
     plan->blocks[plan->block_count++] = scratch;
     plan->arena_bytes = wick_max(plan->arena_bytes, scratch.offset + bytes);
+    return wick_occupancy_add(&p->occupancy, &scratch);
 }
 
 static wick_status choose(wick_runtime *runtime, const wick_node *node, const wick_conv *conv,
@@ -94,20 +79,31 @@ static wick_status serve(pool *p, int first, const wick_conv *conv, wick_loans *
     const wick_plan *plan = p->plan;
     const wick_node *node = plan->tasks[first].node;
     int64_t available = p->runtime->options.workspace_limit;
-    for (int t = first; t < plan->task_count; t++)
-        if (plan->tasks[t].node == node)
-            available = wick_min(available, idle_stretch(p, t, INT64_MAX).bytes);
+    for (int t = first; t >= 0; t = plan->tasks[t].next_repeat)
+        available = wick_min(available, most_idle(p, t));
     wick_conv_algorithm algorithm = {.ms = 0};
     WICK_TRY(choose(p->runtime, node, conv, available, &algorithm));
     const float lost_ms = fmaxf(algorithm.ms - wick_tuner_best_ms(p->runtime, conv), 0);
     if (lost_ms > 0)
         count_refusal(loans, node, conv);
-    for (int t = first; t < plan->task_count; t++) {
-        if (plan->tasks[t].node == node) {
-            lend(p, t, &algorithm);
-            loans->conv_ms += algorithm.ms;
-            loans->lost_ms += lost_ms;
-        }
+    for (int t = first; t >= 0; t = plan->tasks[t].next_repeat) {
+        WICK_TRY(lend(p, t, &algorithm));
+        loans->conv_ms += algorithm.ms;
+        loans->lost_ms += lost_ms;
+    }
+    return WICK_OK;
+}
+
+static wick_status serve_all(pool *p, wick_loans *loans)
+{
+    const wick_plan *plan = p->plan;
+    WICK_TRY(wick_occupancy_create(plan, &p->occupancy));
+    for (int b = 0; b < plan->block_count; b++)
+        WICK_TRY(wick_occupancy_add(&p->occupancy, &plan->blocks[b]));
+    for (int t = 0; t < plan->task_count; t++) {
+        wick_conv conv;
+        if (!plan->tasks[t].repeated && wick_conv_describe(plan->tasks[t].node, &conv))
+            WICK_TRY(serve(p, t, &conv, loans));
     }
     return WICK_OK;
 }
@@ -115,15 +111,10 @@ static wick_status serve(pool *p, int first, const wick_conv *conv, wick_loans *
 wick_status wick_pool_lend(wick_runtime *runtime, wick_plan *plan, wick_loans *loans)
 {
     *loans = (wick_loans){.refused = 0};
-    pool p = {runtime, plan,
-              calloc((size_t)(plan->block_count + plan->task_count) + 1, sizeof(void *)),
-              wick_runtime_arena_room(runtime) / WICK_ALIGNMENT * WICK_ALIGNMENT};
-    wick_status status = p.busy ? WICK_OK : wick_fail_allocation();
-    for (int t = 0; t < plan->task_count && status == WICK_OK; t++) {
-        wick_conv conv;
-        if (!plan->tasks[t].repeated && wick_conv_describe(plan->tasks[t].node, &conv))
-            status = serve(&p, t, &conv, loans);
-    }
-    free(p.busy);
+    pool p = {.runtime = runtime,
+              .plan = plan,
+              .top = wick_runtime_arena_room(runtime) / WICK_ALIGNMENT * WICK_ALIGNMENT};
+    const wick_status status = serve_all(&p, loans);
+    wick_occupancy_free(&p.occupancy);
     return status;
 }

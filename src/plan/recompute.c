@@ -78,29 +78,40 @@ static void look_ahead(simulation *sim)
     }
 }
 
+/* Looking ahead reads the whole graph. To stay linear, a very deep one may forget a tensor from
+ * each region at a look: they lie too far apart to change each other's price. */
+enum { REGION_TENSORS = 2048, REGIONS = 64, DEAREST_EXTRA = 2 };
+
 /* Forgets all that nothing will need; or, if there is none, the tensor that is cheapest to remake
  * for the bytes it frees and the time it frees them for. False if nothing can go. */
 static bool forget_something(simulation *sim)
 {
     look_ahead(sim);
     const int64_t held = sim->held;
-    entry *cheapest = NULL;
+    entry *cheapest[REGIONS] = {0};
+    double prices[REGIONS] = {0};
     double least = INFINITY;
-    for (entry *tensor = sim->tensors; tensor < sim->tensors + sim->graph->tensor_count; tensor++) {
+    for (int id = 0; id < sim->graph->tensor_count; id++) {
+        entry *tensor = &sim->tensors[id];
         if (!tensor->present || !tensor->bytes || tensor->locks || tensor->permanent)
             continue;
         /* One that a task under way has claimed would be remade at once, so it goes last. */
         const double idle = tensor->claims ? 1e-3 : (double)(tensor->needed_at - sim->now) + 1;
         const double price = tensor->cost / ((double)tensor->bytes * idle);
+        const int region = id / REGION_TENSORS % REGIONS;
         if (tensor->needed_at == NEVER && !tensor->claims) {
             forget(sim, tensor);
-        } else if (price < least) {
-            least = price;
-            cheapest = tensor;
+        } else if (price < (cheapest[region] ? prices[region] : (double)INFINITY)) {
+            cheapest[region] = tensor;
+            prices[region] = price;
+            least = fmin(least, price);
         }
     }
-    if (sim->held == held && cheapest)
-        forget(sim, cheapest);
+    if (sim->held < held)
+        return true;
+    for (int region = 0; region < REGIONS; region++)
+        if (cheapest[region] && prices[region] <= DEAREST_EXTRA * least)
+            forget(sim, cheapest[region]);
     return sim->held < held;
 }
 

@@ -28,6 +28,7 @@ struct wick_runtime {
     float *sketch;          /* on the device: where the tuner sums up a result */
     wick_variable *variables;
     int variable_count;
+    wick_names variable_names;
 
     void *arena;
     int64_t arena_bytes;

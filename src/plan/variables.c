@@ -7,10 +7,8 @@
 
 const wick_variable *wick_variable_find(const wick_runtime *runtime, const char *name)
 {
-    for (int i = 0; i < runtime->variable_count; i++)
-        if (strcmp(runtime->variables[i].name, name) == 0)
-            return &runtime->variables[i];
-    return NULL;
+    const int place = wick_names_find(&runtime->variable_names, name);
+    return place < 0 ? NULL : &runtime->variables[place];
 }
 
 /* A master is not a variable of its own, but half of its weight's. */
@@ -54,6 +52,8 @@ static wick_status add_variable(wick_runtime *runtime, const wick_tensor *tensor
     if (tensor->master)
         variable.copy = carve(memory, tensor->buffer);
     runtime->variables[runtime->variable_count++] = variable;
+    if (!wick_names_set(&runtime->variable_names, variable.name, runtime->variable_count - 1))
+        return wick_fail_allocation();
     if (tensor->initial.mean == 0 && tensor->initial.spread == 0)
         return WICK_OK;
     const uint64_t stream = wick_random_stream(runtime->options.seed, wick_hash(tensor->name));
@@ -82,6 +82,7 @@ static wick_status add_missing(wick_runtime *runtime, const wick_graph *graph, i
         variables[first].allocation_bytes = bytes;
         return WICK_OK;
     }
+    wick_names_truncate(&runtime->variable_names, first);
     while (runtime->variable_count > first)
         free(variables[--runtime->variable_count].name);
     wick_runtime_release(runtime, allocation, bytes);
@@ -119,6 +120,7 @@ void wick_variables_free(wick_runtime *runtime)
         wick_runtime_release(runtime, variable->allocation, variable->allocation_bytes);
         free(variable->name);
     }
+    wick_names_free(&runtime->variable_names);
     free(runtime->variables);
     runtime->variables = NULL;
     runtime->variable_count = 0;

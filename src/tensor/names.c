@@ -50,6 +50,14 @@ bool wick_names_set(wick_names *names, const char *name, int place)
     return true;
 }
 
+/* Their slots stay taken, since searches for other names may have to pass them. */
+void wick_names_truncate(wick_names *names, int count)
+{
+    for (int i = 0; i < names->capacity; i++)
+        if (names->slots[i].name && names->slots[i].place >= count)
+            names->slots[i] = (struct wick_name){"", -1};
+}
+
 void wick_names_free(wick_names *names)
 {
     free(names->slots);

@@ -14,6 +14,8 @@ typedef struct {
 int wick_names_find(const wick_names *names, const char *name);
 /* Adds the name or moves it. It is not copied. False if the host is out of memory. */
 bool wick_names_set(wick_names *names, const char *name, int place);
+/* Forgets the names whose place is `count` or more. */
+void wick_names_truncate(wick_names *names, int count);
 void wick_names_free(wick_names *names);
 
 #endif

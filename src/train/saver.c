@@ -35,6 +35,7 @@ static void free_copy(wick_runtime *copy)
 {
     for (int i = 0; i < copy->variable_count; i++)
         free(copy->variables[i].values.data);
+    wick_names_free(&copy->variable_names);
     free(copy->variables);
     *copy = (wick_runtime){0};
 }
@@ -52,7 +53,8 @@ static bool allocate_copy(const wick_weights *weights, wick_runtime *copy)
         wick_variable *variable = &copy->variables[copy->variable_count++];
         *variable = *wick_variable_find(weights->runtime, graph->tensors[i]->name);
         variable->values.data = malloc((size_t)wick_buffer_bytes(&variable->values));
-        if (!variable->values.data)
+        if (!variable->values.data ||
+            !wick_names_set(&copy->variable_names, variable->name, copy->variable_count - 1))
             free_copy(copy);
     }
     return copy->variables;
