@@ -64,9 +64,12 @@ static float *gather(request asked, float *labels)
     for (int n = 0; n < asked.to.n; n++) {
         const wick_batch_sample sample =
             wick_batch_pick(all, &state, asked.images, set_labels, asked.order, n);
+        const wick_batch_sample partner = wick_batch_pick(all, &state, asked.images, set_labels,
+                                                          asked.order, wick_batch_partner(all, n));
         for (int i = 0; i < all->channels * all->height * all->width; i++) {
-            const float expected = wick_batch_value(all, &sample, i / all->width % all->height,
-                                                    i % all->width, i / (all->height * all->width));
+            const float expected =
+                wick_batch_blend(all, &sample, &partner, i / all->width % all->height,
+                                 i % all->width, i / (all->height * all->width));
             assert_true(fabsf(*value++ - expected) <= 1e-2 + tolerance * expected);
         }
     }
@@ -206,6 +209,83 @@ static void the_kernel_follows_the_formulas_at_odd_sizes(void **state)
                     NULL));
 }
 
+/* Each channel of this image is a ramp: across, down, and flat. */
+static float *vary_ramps(wick_augment augment, float *labels)
+{
+    static uint8_t images[2][16][16][3];
+    int32_t order[64];
+    for (int i = 0; i < 2 * 16 * 16; i++)
+        memcpy(
+            images[i / 256][i / 16 % 16][i % 16],
+            (uint8_t[]){(uint8_t)(i % 16), (uint8_t)(i / 16 % 16), (uint8_t)(50 + i / 256 * 100)},
+            3);
+    for (int i = 0; i < 64; i++)
+        order[i] = i % 2;
+    return gather((request){wick_shape_images(2, 3, 16, 16), wick_shape_images(64, 3, 16, 16),
+                            (uint8_t *)images, order, 64, .augment = augment},
+                  labels);
+}
+
+static void a_crop_has_its_share_of_the_area(void **state)
+{
+    float *x = vary_ramps((wick_augment){.crop = 0.25F}, NULL);
+    float least = 1;
+    float most = 0;
+    for (int64_t n = 0; n < 64; n++) {
+        const float *across = x + n * 768;
+        const float *down = across + 256;
+        const float width = across[8] - across[7];
+        const float height = down[128] - down[112];
+        assert_true(width / height > 0.749F && width / height < 1.335F);
+        least = fminf(least, width * height);
+        most = fmaxf(most, width * height);
+    }
+    assert_true(least > 0.249F && least < 0.35F && most > 0.8F && most < 1.001F);
+    free(x);
+}
+
+static void mixup_blends_as_its_labels_say(void **state)
+{
+    float labels[3 * 64];
+    float *x = vary_ramps((wick_augment){.mixup = 1}, labels);
+    float mean = 0;
+    for (int n = 0; n < 64; n++) {
+        const float share = labels[128 + n] / WICK_WHOLE_LABEL;
+        assert_true(labels[n] == 10 + n % 2 && labels[64 + n] == 11 - n % 2);
+        assert_float_equal((x[n * 768 + 512] - 2000),
+                           (n % 2 ? 150 - 100 * share : 50 + 100 * share), 0.01);
+        mean += share / 64;
+    }
+    assert_float_equal(mean, 0.25, 0.06);
+    free(x);
+}
+
+/* On grey that is at the set's mean, only brightness acts. */
+static void jitter_scales_within_its_bounds(void **state)
+{
+    const wick_batch_options options = {1,
+                                        1,
+                                        3,
+                                        1,
+                                        1,
+                                        3,
+                                        .batch = 1,
+                                        .augment.jitter = 0.4F,
+                                        .scale = {1, 1, 1},
+                                        .bias = {-100, -100, -100}};
+    float widest = 0;
+    for (int step = 0; step < 100; step++) {
+        const uint8_t grey[] = {100, 100, 100};
+        const wick_batch_sample sample = wick_batch_pick(
+            &options, &(wick_step_state){.batches = step}, grey, &(int32_t){0}, NULL, 0);
+        const float red = wick_batch_value(&options, &sample, 0, 0, 0);
+        assert_float_equal(red, wick_batch_value(&options, &sample, 0, 0, 2), 1e-3);
+        widest = fmaxf(widest, fabsf(red));
+    }
+    assert_true(widest > 35 && widest <= 40);
+    free(vary_ramps((wick_augment){.flip = true, .crop = 0.5F, .jitter = 0.4F}, NULL));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -214,6 +294,9 @@ int main(void)
         cmocka_unit_test(images_are_scaled_and_cut_to_size),
         cmocka_unit_test(every_flip_and_shift_occurs),
         cmocka_unit_test(a_cutout_is_a_whole_square_anywhere),
+        cmocka_unit_test(a_crop_has_its_share_of_the_area),
+        cmocka_unit_test(mixup_blends_as_its_labels_say),
+        cmocka_unit_test(jitter_scales_within_its_bounds),
         cmocka_unit_test(the_kernel_follows_the_formulas_at_odd_sizes),
     };
     return RUN_ON_EACH_DEVICE(tests);
