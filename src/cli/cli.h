@@ -87,8 +87,9 @@ wick_status cli_override_model(const cli_arguments *arguments, wick_model *model
 /* How to read a data set for that model. */
 wick_status cli_data_options(const cli_arguments *arguments, const wick_model *model,
                              wick_data_options *options);
-/* Names each bad file of a set, and counts the others that were skipped. Passes on the status. */
-wick_status cli_report_skipped(const wick_dataset *set, wick_status status);
+/* Names a loaded set's bad files and doubtful classes, and counts the other files that it skipped.
+ * Passes on the status. */
+wick_status cli_report_set(const wick_dataset *set, wick_status status);
 
 /* ---- Output. Results go to standard output, and all else to standard error. ---- */
 

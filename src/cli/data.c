@@ -176,12 +176,11 @@ static wick_status examine(const cli_arguments *arguments, job *work)
     wick_dataset *set = &work->set;
     const wick_status status = wick_dataset_load(arguments->operands[0], &options, set);
     if (status != WICK_OK)
-        return cli_report_skipped(set, status);
+        return cli_report_set(set, status);
     WICK_TRY(count_classes(work));
     (cli_switch(arguments, "json") ? print_json : print_report)(work);
     if (!cli_switch(arguments, "skip-bad") && wick_dataset_check_skipped(set) != WICK_OK)
-        return cli_switch(arguments, "json") ? cli_report_skipped(set, WICK_BAD_INPUT)
-                                             : WICK_BAD_INPUT;
+        return cli_switch(arguments, "json") ? cli_report_set(set, WICK_BAD_INPUT) : WICK_BAD_INPUT;
 
     if (pack && !shape->h &&
         (set->smallest.h != set->largest.h || set->smallest.w != set->largest.w))

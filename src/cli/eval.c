@@ -45,7 +45,7 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
     WICK_TRY(cli_data_options(arguments, work->info.model, &options));
     options.cache_bytes = 0; /* each image is read only once */
     options.skip_bad |= !path && known && skipped_bad_files(work->weights.path);
-    WICK_TRY(cli_report_skipped(
+    WICK_TRY(cli_report_set(
         &work->set, wick_dataset_load(path ? path : trained_on.text, &options, &work->set)));
     /* Of the set that the run trained on, only what it held out is a fair test. */
     if (strcmp(work->set.path, trained_on.text) == 0)

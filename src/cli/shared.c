@@ -1,6 +1,7 @@
 /* The flags that several commands take, and what they open. */
 #include "cli/ranks.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const cli_flag model_flags[] = {
@@ -162,7 +163,27 @@ wick_status cli_data_options(const cli_arguments *arguments, const wick_model *m
     return cli_bytes(arguments, "cache", &options->cache_bytes);
 }
 
-wick_status cli_report_skipped(const wick_dataset *set, wick_status status)
+static int ignoring_case(const void *a, const void *b)
+{
+    return strcasecmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* "Cat" beside "cat" is likely a slip, though "A" beside "a" is not. */
+static void notice_twin_classes(const wick_dataset *set)
+{
+    const size_t count = (size_t)set->classes;
+    char **names = (char **)malloc(count * sizeof *names);
+    if (!names)
+        return;
+    memcpy((void *)names, (void *)set->class_names, count * sizeof *names);
+    qsort((void *)names, count, sizeof *names, ignoring_case);
+    for (size_t i = 1; i < count; i++)
+        if (strlen(names[i]) > 1 && strcasecmp(names[i - 1], names[i]) == 0)
+            cli_notice("\"%s\" and \"%s\" are taken for two classes", names[i - 1], names[i]);
+    free((void *)names);
+}
+
+wick_status cli_report_set(const wick_dataset *set, wick_status status)
 {
     const wick_skipped *harmless = NULL;
     long others = -1;
@@ -176,5 +197,7 @@ wick_status cli_report_skipped(const wick_dataset *set, wick_status status)
     if (harmless)
         cli_notice("skipping %s: %s%s", harmless->path, harmless->reason,
                    others ? wick_text_format("; \"wick data\" lists %ld more", others).text : "");
+    if (status == WICK_OK)
+        notice_twin_classes(set);
     return status;
 }

@@ -213,7 +213,7 @@ static wick_status open_data_and_device(const cli_arguments *arguments, job *wor
     wick_loading_begin(&work->data, cli_value(arguments, "data"), options);
     const wick_status opened =
         cli_open_runtime(arguments, (uint64_t)work->model->recipe.seed, &work->runtime);
-    WICK_TRY(cli_report_skipped(&work->data.set, wick_loading_finish(&work->data)));
+    WICK_TRY(cli_report_set(&work->data.set, wick_loading_finish(&work->data)));
     if (!cli_value(arguments, "classes"))
         work->model->classes = work->data.set.classes;
     return opened;

@@ -203,7 +203,8 @@ static wick_status add_row(const wick_lead *lead, const row *from, const columns
                          place.text, from->count, layout->count);
     if (!*cell(from, layout->path))
         return wick_dataset_skip(set, place.text, "the row has no path", true);
-    if (!*cell(from, layout->label))
+    if (!*cell(from, layout->label) ||
+        wick_is_among(cell(from, layout->label), " NaN #N/A N/A <NA> "))
         return wick_dataset_skip(set, path.text,
                                  wick_text_format("no label at %s", place.text).text, true);
     if (split < 0)
@@ -247,6 +248,8 @@ wick_status wick_csv_read(const wick_lead *lead, wick_dataset *set)
     cursor from = {.lead = lead, .at = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0)};
     if (status == WICK_OK && strlen(text) == size)
         status = list_rows(&from, rows, rows + 1, &listing, set);
+    else if (status == WICK_OK && strcasestr(lead->name, ".csv"))
+        status = wick_fail(WICK_BAD_INPUT, "%s has a zero byte; save it as UTF-8 text", lead->path);
     free(rows);
     free(text);
     return wick_listing_finish(&listing, status, lead->options, set);

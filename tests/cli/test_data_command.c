@@ -79,6 +79,9 @@ static void names_reach_eval_and_predict(void **state)
     expect("eval run --data other" ON_CPU, 0, "accuracy 100.00%");
     put_grey("other/lihgt/1.png", 170);
     expect("eval run --data other" ON_CPU, 2, "did you mean \"light\"");
+    put_grey("photos/Dark/1.png", 0);
+    expect("train tiny.wick --data photos --skip-bad" ON_CPU, 0, "");
+    assert_contains(errors, "\"Dark\" and \"dark\" are taken for two classes");
     put_grey("one/only/1.png", 170);
     expect("train tiny.wick --data one" ON_CPU, 2, "has only the class \"only\"");
 }

@@ -160,6 +160,7 @@ static void a_doubtful_csv_is_refused(void **state)
         {"in/1.png,a\nin/1.png,a,b\n", "list:2: the row has 3 cells"},
         {"in/1.png,a\nin/1.png,\"a\n", "set/list:2: a quote is not closed"},
         {"in/1.png,a\nin/1.png,\n", "1 file cannot be used"},
+        {"in/1.png,a\nin/1.png,#N/A\n", "1 file cannot be used"},
         {"in/0.png,a\nin/1.png,a\n", "1 file cannot be used"},
         {"path,label,split\nin/1.png,a,dev\n", "the split \"dev\""},
         {"a,b\n1,2\n", "holds no data set"},
