@@ -36,7 +36,8 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
     WICK_TRY(cli_choice(arguments, "split", wick_split_names, WICK_SPLIT_COUNT, kind));
     const char *path = cli_value(arguments, "data");
     wick_path trained_on = {""};
-    const bool known = wick_run_data(work->weights.path, &trained_on);
+    bool known = false;
+    WICK_TRY(wick_run_data(work->weights.path, &trained_on, &known));
     if (!path && !known)
         cli_notice("%s is not in its run's folder, so its data set is unknown; scoring the "
                    "embedded set, for want of --data",

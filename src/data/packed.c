@@ -2,8 +2,8 @@
  * format. The images stay in the file, so a set may be larger than memory. */
 #include "data/crew.h"
 #include "data/reader.h"
+#include "io/json.h"
 
-#include <cJSON.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,7 +55,8 @@ static wick_status read_split(const wick_safetensors *file, int kind, wick_datas
 static wick_status read_classes(const wick_safetensors *file, wick_dataset *set)
 {
     const char *text = wick_safetensors_metadata(file, "classes");
-    cJSON *list = cJSON_Parse(text ? text : "[]");
+    cJSON *list = NULL;
+    WICK_TRY(wick_json_parse(text ? text : "[]", &list));
     wick_status status = WICK_OK;
     const cJSON *item = cJSON_IsArray(list) ? list->child : NULL;
     for (; cJSON_IsString(item) && status == WICK_OK; item = item->next)

@@ -1,7 +1,7 @@
 /* Opens a safetensors file, trusting nothing that its header says. */
+#include "io/json.h"
 #include "io/safetensors.h"
 
-#include <cJSON.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -174,13 +174,10 @@ static wick_status read_header(wick_safetensors *file)
         return wick_fail(WICK_BAD_INPUT, "the file is cut short within its header");
 
     const char *data = text + length;
-    const char *end = text;
-    cJSON *header = cJSON_ParseWithLengthOpts(text, length, &end, false);
-    while (header && end < data && (*end == ' ' || *end == '\n'))
-        end++;
-    const wick_status status = header && end == data
-                                   ? read_entries(file, header, data, (int64_t)(room - length))
-                                   : wick_fail(WICK_BAD_INPUT, "its header is not valid JSON");
+    cJSON *header = NULL;
+    WICK_TRY(wick_json_parse_bytes(text, length, &header));
+    const wick_status status = header ? read_entries(file, header, data, (int64_t)(room - length))
+                                      : wick_fail(WICK_BAD_INPUT, "its header is not valid JSON");
     cJSON_Delete(header);
     return status == WICK_OK ? check_layout(file, data) : status;
 }

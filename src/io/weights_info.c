@@ -1,9 +1,9 @@
 /* The metadata of a weights file: the model, its class names, and how images are prepared. */
 #include "io/weights.h"
 
+#include "io/json.h"
 #include "layers/layer.h"
 
-#include <cJSON.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -142,9 +142,13 @@ wick_status wick_weights_info_read(const wick_safetensors *file, wick_weights_in
                          "%s has format version %s, and this Wick reads version " FORMAT_VERSION,
                          file->path, version);
     WICK_TRY(read_model(file, info));
-    cJSON *classes = cJSON_Parse(wick_safetensors_metadata(file, "classes"));
-    cJSON *preprocessing = cJSON_Parse(wick_safetensors_metadata(file, "preprocessing"));
-    wick_status status = read_classes(file, classes, info);
+    cJSON *classes = NULL;
+    cJSON *preprocessing = NULL;
+    wick_status status = wick_json_parse(wick_safetensors_metadata(file, "classes"), &classes);
+    if (status == WICK_OK)
+        status = wick_json_parse(wick_safetensors_metadata(file, "preprocessing"), &preprocessing);
+    if (status == WICK_OK)
+        status = read_classes(file, classes, info);
     if (status == WICK_OK && !read_preprocessing(preprocessing, info))
         status = damaged(file, "preprocessing");
     cJSON_Delete(classes);
@@ -155,21 +159,18 @@ wick_status wick_weights_info_read(const wick_safetensors *file, wick_weights_in
 }
 
 /* Whether there is a config.json beside the file that has a mean and std for each channel. */
-static bool read_config(const char *weights, int64_t channels, wick_standardization *result)
+static wick_status read_config(const char *weights, int64_t channels, wick_standardization *result,
+                               bool *found)
 {
-    char *text = NULL;
-    size_t size = 0;
-    if (wick_file_read(wick_path_beside(weights, "config.json").text, WICK_MAX_HEADER_BYTES, &text,
-                       &size) != WICK_OK)
-        return false;
-    cJSON *json = cJSON_Parse(text);
+    cJSON *json = NULL;
+    WICK_TRY(wick_json_read(wick_path_beside(weights, "config.json").text, WICK_MAX_HEADER_BYTES,
+                            &json));
     const cJSON *inner = cJSON_GetObjectItemCaseSensitive(json, "pretrained_cfg");
     const cJSON *config = inner ? inner : json;
-    const bool found = read_floats(config, "mean", -INFINITY, result->mean) == channels &&
-                       read_floats(config, "std", 0, result->deviation) == channels;
+    *found = read_floats(config, "mean", -INFINITY, result->mean) == channels &&
+             read_floats(config, "std", 0, result->deviation) == channels;
     cJSON_Delete(json);
-    free(text);
-    return found;
+    return WICK_OK;
 }
 
 wick_status wick_weights_standardization(const wick_safetensors *file, int64_t channels,
@@ -177,10 +178,13 @@ wick_status wick_weights_standardization(const wick_safetensors *file, int64_t c
 {
     wick_weights_info info = {0};
     *source = NULL;
-    if (wick_safetensors_metadata(file, "wick_version")) {
-        WICK_TRY(wick_weights_info_read(file, &info));
+    const bool ours = wick_safetensors_metadata(file, "wick_version");
+    bool configured = false;
+    WICK_TRY(ours ? wick_weights_info_read(file, &info)
+                  : read_config(file->path, channels, &info.standardization, &configured));
+    if (ours) {
         *source = "the weights' own";
-    } else if (read_config(file->path, channels, &info.standardization)) {
+    } else if (configured) {
         *source = "config.json's";
     } else if (channels == 3) {
         info.standardization =

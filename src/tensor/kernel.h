@@ -164,7 +164,7 @@ enum { WICK_SKETCH_LENGTH = 256 };
 
 WICK_FORMULA float wick_sketch_sign(int64_t index)
 {
-    return wick_random_bits(0, (uint64_t)index) >> 63 ? 1.0F : -1.0F;
+    return wick_random_bits(0, (uint64_t)index / 64) >> (uint64_t)index % 64 & 1 ? 1.0F : -1.0F;
 }
 
 #endif

@@ -7,8 +7,8 @@
 /* Each distinct batch costs seconds of tuning, so few are timed beside the largest and one more. */
 enum { FAST_ATTEMPTS = 2 };
 #define AS_FAST_SHARE 0.97
-/* An attempt aims a little above the line, as one just under it tells nothing. */
-#define AIMED_SHARE (WICK_FAST_SHARE + 0.02)
+/* The last attempt aims a little above the line, as one just under it tells nothing. */
+#define LAST_MARGIN 0.02
 
 /* An arena that keeps the device busy. Larger batches gain little. */
 #define BUSY_GPU_BYTES ((int64_t)10 << 30)
@@ -137,11 +137,11 @@ static wick_status sweep(wick_runtime *runtime, const wick_step_spec *spec,
 /* Takes time per image as linear in the estimated recomputation, between a fast batch and a slow
  * one, and finds the largest batch that should still be fast. */
 static wick_status interpolate(const wick_runtime *runtime, const wick_step_spec *spec,
-                               const wick_batch_search *search, const wick_sample *slow,
+                               const wick_batch_search *search, const wick_sample *slow, double aim,
                                int64_t *batch)
 {
     const wick_sample *fast = &search->largest_fast;
-    const double reach = (1 / (AIMED_SHARE * search->best.images_per_s) - 1 / fast->images_per_s) /
+    const double reach = (1 / (aim * search->best.images_per_s) - 1 / fast->images_per_s) /
                          (1 / slow->images_per_s - 1 / fast->images_per_s);
     const double share =
         fast->recomputed_share + reach * (slow->recomputed_share - fast->recomputed_share);
@@ -167,7 +167,8 @@ static wick_status attempt_fast(wick_runtime *runtime, const wick_step_spec *spe
     const int64_t brim = wick_min(slow->batch, search->unrecomputed_batch);
     int64_t batch = brim - 1 - brim / (last && brim == slow->batch ? 8 : 32);
     if (slow->recomputed_share > 0 && !(last && batch > fast))
-        WICK_TRY(interpolate(runtime, spec, search, slow, &batch));
+        WICK_TRY(interpolate(runtime, spec, search, slow,
+                             WICK_FAST_SHARE + (last ? LAST_MARGIN : 0), &batch));
     return batch > fast + fast / 100 ? time_batch(runtime, *spec, batch, search) : WICK_OK;
 }
 
@@ -201,8 +202,13 @@ wick_status wick_search_batches(wick_runtime *runtime, const wick_step_spec *spe
         search->bound = WICK_BOUND_BY_BATCH_LIMIT;
 
     WICK_TRY(sweeps ? sweep(runtime, spec, search) : time_moderate(runtime, spec, search));
-    for (int i = 1; i <= FAST_ATTEMPTS && search->largest_fast.batch < search->largest.batch; i++)
+    for (int i = 1; i <= FAST_ATTEMPTS && search->largest_fast.batch < search->largest.batch; i++) {
+        const int64_t before = search->largest_fast.batch;
         WICK_TRY(attempt_fast(runtime, spec, i == FAST_ATTEMPTS, search));
+        /* One that was aimed at the line and proved fast leaves little to gain. */
+        if (search->largest_fast.batch > before && search->largest_fast.recomputed_share > 0)
+            break;
+    }
     return WICK_OK;
 }
 

@@ -1,6 +1,6 @@
 #include "train/run_folder.h"
+#include "io/json.h"
 
-#include <cJSON.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
@@ -241,20 +241,15 @@ wick_path wick_run_weights(const char *run)
     return is_folder(run) ? file_in(run, WEIGHTS) : path;
 }
 
-bool wick_run_data(const char *weights, wick_path *data)
+wick_status wick_run_data(const char *weights, wick_path *data, bool *known)
 {
-    const wick_path path = wick_path_beside(weights, RECORD);
-    char *text = NULL;
-    size_t size = 0;
-    if (wick_file_read(path.text, LONGEST_RECORD, &text, &size) != WICK_OK)
-        return false;
-    cJSON *record = cJSON_Parse(text);
+    cJSON *record = NULL;
+    WICK_TRY(wick_json_read(wick_path_beside(weights, RECORD).text, LONGEST_RECORD, &record));
     const char *found = cJSON_GetStringValue(cJSON_GetObjectItem(record, "data"));
-    const bool known =
+    *known =
         found && cJSON_GetNumberValue(cJSON_GetObjectItem(record, "version")) == RECORD_VERSION;
-    if (known)
+    if (*known)
         snprintf(data->text, sizeof data->text, "%s", found);
     cJSON_Delete(record);
-    free(text);
-    return known;
+    return WICK_OK;
 }

@@ -46,7 +46,8 @@ wick_status wick_run_folder_save(const wick_run_folder *folder, const wick_weigh
 wick_path wick_run_checkpoint(const char *run);
 /* The weights file of a RUN: the folder's last weights, or the file itself. */
 wick_path wick_run_weights(const char *run);
-/* The data set that a weights file was trained on. False if it is no longer in its run's folder. */
-bool wick_run_data(const char *weights, wick_path *data);
+/* The data set that a weights file was trained on. It is `known` while the file is in its run's
+ * folder. */
+wick_status wick_run_data(const char *weights, wick_path *data, bool *known);
 
 #endif

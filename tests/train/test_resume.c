@@ -345,7 +345,9 @@ static void files_of_version_1_still_load(void **state)
     assert_true(info.model->classes == 10 && info.model->height == 28);
     assert_float_equal(info.standardization.mean[0], 0.286, 0.01);
     wick_path data;
-    assert_true(wick_run_data(weights.text, &data));
+    bool known = false;
+    assert_ok(wick_run_data(weights.text, &data, &known));
+    assert_true(known);
     assert_string_equal(data.text, "/srv/photos");
     sitting job = {.out = "tuned", .weights = weights.text, .recipe = "lr=0"};
     assert_ok(train_on(&job, info.model->text, NULL));

@@ -7,10 +7,15 @@ COLUMN_KERNEL sketch_kernel(matrix size, const T *x, int64_t count, void *sketch
     pack<float, WIDE> sums = {};
     FOR_EACH_ROW (row, size, 1) {
         const int64_t start = stretch_at(size, row, false).index * WIDE;
+        pack<float, WIDE> values = {};
+        if (start + WIDE <= count)
+            values = load<T, WIDE>(x, start / WIDE);
         UNROLLED
-        for (int i = 0; i < WIDE; i++)
-            if (start + i < count)
-                sums.at[i] += wick_sketch_sign(start + i) * (float)x[start + i];
+        for (int i = 0; i < WIDE; i++) {
+            if (start + WIDE > count && start + i < count)
+                values.at[i] = (float)x[start + i];
+            sums.at[i] += wick_sketch_sign(start | i) * values.at[i];
+        }
     }
     if (sum_in_grid(&sums, size))
         store<float, WIDE>(sketch, my_column(size), sums);

@@ -1,0 +1,17 @@
+/* JSON in, through cJSON, which gives NULL both for bad text and for want of memory. */
+#ifndef WICK_IO_JSON_H
+#define WICK_IO_JSON_H
+
+#include "tensor/error.h"
+
+#include <cJSON.h>
+#include <stddef.h>
+
+/* Fails only for want of memory. `json` is NULL unless all of the text is one value. */
+wick_status wick_json_parse_bytes(const char *text, size_t length, cJSON **json);
+/* The text may be NULL. */
+wick_status wick_json_parse(const char *text, cJSON **json);
+/* A file that is absent or unreadable gives NULL too. */
+wick_status wick_json_read(const char *path, size_t limit, cJSON **json);
+
+#endif
