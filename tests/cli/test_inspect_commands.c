@@ -86,12 +86,29 @@ static void trace_needs_no_files(void **state)
     expect("trace tiny.wick --batch 16777216 --memory-limit 1GiB" ON_CPU, 3, "use a smaller batch");
 }
 
+static void gradcheck_reports_each_weight(void **state)
+{
+    expect("gradcheck tiny.wick" ON_CPU, 0, "6 ok, 0 flat, 0 unsure, 0 wrong");
+    expect("gradcheck tiny.wick --json" ON_CPU, 0, "\"verdict\": \"ok\"");
+    assert_int_equal(parse_lines("name shape gradient_norm error verdict"), 6);
+    assert_true(number(json, "error") < 1e-3);
+    expect("gradcheck tiny.wick --tolerance 1e-12" ON_CPU, 1, "no gradient could be confirmed");
+    expect("gradcheck tiny.wick --tolerance 0", 2, "between 0 and 1");
+    expect("gradcheck tiny.wick --weights tiny.wick" ON_CPU, 2, "tiny.wick");
+    expect("trace tiny.wick --steps 1 --save w" ON_CPU, 0, "");
+    expect("gradcheck small-cnn --weights w" ON_CPU, 2, "conv1.weight");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH_FILES(inspect_counts_each_layer), WITH_FILES(what_inspect_plans_is_what_train_needs),
-        WITH_FILES(inspect_lists_each_stage),  WITH_FILES(the_page_marks_scratch_and_recomputation),
-        WITH_FILES(names_stay_text),           WITH_FILES(trace_needs_no_files),
+        WITH_FILES(inspect_counts_each_layer),
+        WITH_FILES(what_inspect_plans_is_what_train_needs),
+        WITH_FILES(inspect_lists_each_stage),
+        WITH_FILES(the_page_marks_scratch_and_recomputation),
+        WITH_FILES(names_stay_text),
+        WITH_FILES(trace_needs_no_files),
+        WITH_FILES(gradcheck_reports_each_weight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
