@@ -25,6 +25,12 @@ foreach(source ${test_sources})
   endif()
 endforeach()
 
+target_sources(test_corpus PRIVATE fuzz/targets.c)
+if(WICK_SANITIZE MATCHES "fuzzer")
+  add_executable(fuzzer fuzz/fuzzer.c fuzz/targets.c)
+  target_link_libraries(fuzzer PRIVATE wick_test_support wick_objects -fsanitize=fuzzer)
+endif()
+
 # This one holds the whole command, with its calls to allocate and to write sent through faults.c.
 add_executable(test_faults faults/sweep.c faults/faults.c)
 target_link_libraries(test_faults PRIVATE wick_test_support wick_commands wick_objects)

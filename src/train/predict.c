@@ -15,15 +15,17 @@ typedef struct {
     char (*errors)[PATH_MAX + 256]; /* empty for a file that loaded */
 } batch;
 
-/* Standardises as the batch op does, and moves the channels first. */
-static void load(const wick_predicting *job, const char *path, const batch *to, int64_t place)
+/* Standardises as the batch op does, and moves the channels first. A bad file is no failure. */
+static wick_status load(const wick_predicting *job, const char *path, const batch *to,
+                        int64_t place)
 {
     const wick_standardization *by = &job->info->standardization;
     const int64_t area = to->shape.h * to->shape.w;
     const int64_t channels = to->shape.c;
     uint8_t *pixels = to->pixels + place * area * channels;
     float *inputs = to->inputs + place * area * channels;
-    const bool loaded = wick_image_load(path, to->shape, pixels) == WICK_OK;
+    const wick_status status = wick_image_load(path, to->shape, pixels);
+    const bool loaded = status == WICK_OK;
     snprintf(to->errors[place], sizeof *to->errors, "%s", loaded ? "" : wick_last_error());
     for (int64_t c = 0; loaded && c < channels; c++) {
         const float scale = 1 / (255 * by->deviation[c]);
@@ -31,6 +33,7 @@ static void load(const wick_predicting *job, const char *path, const batch *to, 
         for (int64_t i = 0; i < area; i++)
             inputs[c * area + i] = (float)pixels[i * channels + c] * scale + bias;
     }
+    return status == WICK_BAD_INPUT ? WICK_OK : status;
 }
 
 /* Strikes out each winner in turn, so the logits are lost. */
@@ -57,9 +60,14 @@ static wick_status run_batch(const wick_predicting *job, const wick_step *step, 
 {
     const int64_t count = wick_min(host->shape.n, job->count - first);
     const int threads = step->program->runtime->options.threads;
-#pragma omp parallel for schedule(dynamic) num_threads(threads ? threads : omp_get_num_procs())
+    bool short_of_memory = false;
+#pragma omp parallel for schedule(dynamic) num_threads(threads ? threads : omp_get_num_procs())    \
+    reduction(||                                                                                   \
+              : short_of_memory)
     for (int64_t i = 0; i < count; i++)
-        load(job, job->paths[first + i], host, i);
+        short_of_memory |= load(job, job->paths[first + i], host, i) != WICK_OK;
+    if (short_of_memory)
+        return wick_fail_allocation();
     WICK_TRY(wick_write(step->program, step->images, host->inputs));
     WICK_TRY(wick_write_labels(step->program, step->labels, host->labels));
     WICK_TRY(wick_run(step->program));

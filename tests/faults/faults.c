@@ -35,7 +35,10 @@ bool fault_disarm(void)
 
 static bool write_fails(FILE *stream)
 {
-    return stream != stdout && stream != stderr && fails(FAULT_WRITE);
+    if (stream == stdout || stream == stderr || !fails(FAULT_WRITE))
+        return false;
+    stream->_flags |= _IO_ERR_SEEN; /* what ferror reads */
+    return true;
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, cert-*, bugprone-macro-parentheses): the linker's names

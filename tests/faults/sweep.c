@@ -139,8 +139,35 @@ static void using_a_run(void **state)
     sweep("export run --onnx out/model.onnx", false);
 }
 
+static void reading_data(void **state)
+{
+    (void)state;
+    write_model();
+    assert_true(mkdir("photos", 0700) == 0 && mkdir("photos/a", 0700) == 0 &&
+                mkdir("photos/b", 0700) == 0);
+    for (int i = 0; i < 4; i++)
+        write_text(wick_text_format("photos/%c/%d.pgm", 'a' + i % 2, i).text, "P5 2 2 255 abcd");
+    write_text("photos/a/empty.jpg", "");
+    write_text("list.csv", "path,label\nphotos/a/0.pgm,a\nphotos/b/1.pgm,b\n");
+    sweep("data photos --skip-bad --threads 1 --save out/set.safetensors --sheet out/sheet.png",
+          false);
+    assert_int_equal(rename("right/set.safetensors", "set.safetensors"), 0);
+    sweep("data set.safetensors --json --threads 1", false);
+    sweep("data list.csv --json --threads 1", false);
+    sweep("train tiny.wick --data photos --skip-bad --cache 0 --out out" EXACT, true);
+}
+
+static void looking_at_a_model(void **state)
+{
+    (void)state;
+    write_model();
+    sweep("inspect tiny.wick --html out/model.html", false);
+    sweep("trace tiny.wick --save out/trace.safetensors" EXACT, false);
+}
+
 int test_main(void)
 {
-    const struct CMUnitTest tests[] = {WITH_FILES(training), WITH_FILES(using_a_run)};
+    const struct CMUnitTest tests[] = {WITH_FILES(training), WITH_FILES(using_a_run),
+                                       WITH_FILES(reading_data), WITH_FILES(looking_at_a_model)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
