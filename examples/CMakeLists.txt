@@ -10,3 +10,22 @@ foreach(source ${example_sources})
   set_tests_properties(example_${name} PROPERTIES
                        ENVIRONMENT XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache)
 endforeach()
+
+# The wick command with the layer of the last lesson, as if its files had been copied into src/.
+add_executable(example_wick_softplus softplus/softplus.c softplus/softplus_cpu.c)
+target_compile_options(example_wick_softplus PRIVATE ${warnings})
+target_link_libraries(example_wick_softplus PRIVATE wick_commands wick_objects)
+if(TARGET wick_cuda)
+  add_library(example_softplus_cuda OBJECT softplus/softplus.cu)
+  set_target_properties(example_softplus_cuda PROPERTIES CUDA_STANDARD 17)
+  target_link_libraries(example_softplus_cuda PRIVATE wick_source wick_cudnn)
+endif()
+
+file(GLOB lessons CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/internals/[0-9]*.md)
+foreach(lesson ${lessons})
+  get_filename_component(name ${lesson} NAME_WE)
+  add_test(NAME lesson_${name}
+           COMMAND ${PROJECT_SOURCE_DIR}/tests/run-lesson ${PROJECT_BINARY_DIR} ${lesson})
+endforeach()
+add_test(NAME lesson_pictures COMMAND ${PROJECT_SOURCE_DIR}/docs/internals/redraw
+                                      ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR})
