@@ -26,8 +26,8 @@ static bool make_room(const wick_split *train, size_t count, wick_split *val)
     val->images = train->images ? malloc(count * (size_t)wick_split_image_bytes(train)) : NULL;
     val->files = train->files ? (char **)malloc(count * sizeof *val->files) : NULL;
     val->offsets = train->offsets ? malloc(count * sizeof *val->offsets) : NULL;
-    return val->labels && !val->images == !train->images && !val->files == !train->files &&
-           !val->offsets == !train->offsets;
+    return val->labels && (val->images || !train->images) && (val->files || !train->files) &&
+           (val->offsets || !train->offsets);
 }
 
 /* Takes each sample with the chance wanted / left, which meets every quota exactly. */
@@ -42,11 +42,11 @@ static void move_quotas(wick_split *train, wick_split *val, quota *quotas)
         const bool held = wick_batch_draw(stream, (uint64_t)i, (int)share->left--) < share->wanted;
         share->wanted -= held;
         wick_split *to = held ? val : train;
-        if (to->images)
+        if (train->images)
             memmove(to->images + to->shape.n * bytes, train->images + i * bytes, (size_t)bytes);
-        if (to->files)
+        if (train->files)
             to->files[to->shape.n] = train->files[i];
-        if (to->offsets)
+        if (train->offsets)
             to->offsets[to->shape.n] = train->offsets[i];
         to->labels[to->shape.n++] = train->labels[i];
     }

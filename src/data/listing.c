@@ -122,7 +122,7 @@ static wick_status load(const wick_listing *listing, const wick_data_options *op
         else
             wick_dataset_note_size(set, file->shape);
     }
-    if (set->skipped)
+    if (set->skipped_count > 0)
         qsort(set->skipped, (size_t)set->skipped_count, sizeof *set->skipped, wick_compare_names);
     WICK_TRY(name_classes(listing, has_train, set));
     if (set->classes == 0)

@@ -59,7 +59,7 @@ static wick_status read_classes(const wick_safetensors *file, wick_dataset *set)
     WICK_TRY(wick_json_parse(text ? text : "[]", &list));
     wick_status status = WICK_OK;
     const cJSON *item = cJSON_IsArray(list) ? list->child : NULL;
-    for (; cJSON_IsString(item) && status == WICK_OK; item = item->next)
+    for (; item && cJSON_IsString(item) && status == WICK_OK; item = item->next)
         status = wick_dataset_add_class(set, item->valuestring);
     if (status == WICK_OK && (item || !cJSON_IsArray(list)))
         status = wick_fail(WICK_BAD_INPUT,

@@ -20,8 +20,8 @@ static bool make_filter(float start, float length, int64_t from, int64_t to, fil
     const float step = length / (float)to;
     const float reach = fmaxf(step, 1);
     const int64_t taps = made->taps = wick_min((int64_t)ceilf(2 * reach), from);
-    made->first = malloc((size_t)to * sizeof *made->first);
-    made->weights = malloc((size_t)(to * taps) * sizeof *made->weights);
+    made->first = calloc((size_t)to, sizeof *made->first);
+    made->weights = calloc((size_t)(to * taps), sizeof *made->weights);
     if (!made->first || !made->weights)
         return false;
     for (int64_t i = 0; i < to; i++) {

@@ -88,6 +88,7 @@ static wick_status run_steps(wick_feed *feed, int64_t first, outcome *result)
 /* The weights never move, so each step's loss is a fingerprint of what the model saw. */
 static wick_status feed_epochs(request asked, outcome *result)
 {
+    wick_options options = options_under_test();
     wick_model *model = NULL;
     assert_ok(wick_model_parse("m",
                                "input channels=3 height=12 width=12 classes=2\nflatten\n"
@@ -98,7 +99,6 @@ static wick_status feed_epochs(request asked, outcome *result)
     reading.cache_bytes = asked.cache_bytes;
     wick_dataset set;
     assert_ok(wick_dataset_load("set", &reading, &set));
-    wick_options options = options_under_test();
     options.deterministic = true;
     wick_runtime *runtime = NULL;
     assert_ok(wick_runtime_open(&options, &runtime));

@@ -139,8 +139,8 @@ static void an_untidy_csv_means_the_same(void **state)
         "\xef\xbb\xbfpath;label\r\nin\\1.png;th\xc3\xa9\r\n\r\n;\r\nin\\2, too.png;cat",
         "My photos, May\n\nFile Name\tBreed\n in/1.png \t th\xe9\xa0\t\nin/2, too.png\tcat\n",
         "sep=;\r\"th\xc3\xa9\";\"in/1.png\"\r\"cat\";\"in/2, too.png\"\r",
-        "Photos,,,\n,Class Name,note,path\n0,th\xc3\xa9,\"a \"\"b\"\"\nc\",in/1.png\n"
-        "1,cat,,\"in/2, too.png\"\n",
+        ("Photos,,,\n,Class Name,note,path\n0,th\xc3\xa9,\"a \"\"b\"\"\nc\",in/1.png\n"
+         "1,cat,,\"in/2, too.png\"\n"),
         "in/1.png th\xc3\xa9\n\"in/2, too.png\" cat\n",
     };
     for (int i = 0; i < WICK_LENGTH(texts); i++) {
