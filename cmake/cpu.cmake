@@ -14,7 +14,7 @@ function(wick_add_vector_width lanes)
   endforeach()
 endfunction()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT WICK_SANITIZE MATCHES "fuzzer")
   wick_add_vector_width(8 -mavx2 -mfma)
   wick_add_vector_width(16 -mavx512f -mavx512dq -mfma -mprefer-vector-width=512)
 endif()

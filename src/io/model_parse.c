@@ -78,7 +78,10 @@ static wick_status tidy(const char *line, char *tidied)
         }
         if (iscntrl((unsigned char)*at))
             return wick_fail(WICK_BAD_INPUT, "a model file is text, but this has byte %d", *at);
-        if (after_space && !strchr("=,:*", *at) && !strchr("=,:*", tidied[length - 1]))
+        /* A * multiplies, but in a recipe it is a wildcard, which may end a word. */
+        const bool recipe = length > 6 && strncasecmp(tidied, "recipe ", 7) == 0;
+        const char *joiners = recipe ? "=,:" : "=,:*";
+        if (after_space && !strchr(joiners, *at) && !strchr(joiners, tidied[length - 1]))
             tidied[length++] = ' ';
         if (length >= WICK_MAX_LINE)
             return wick_fail(WICK_BAD_INPUT, "a line holds at most %d bytes", WICK_MAX_LINE);

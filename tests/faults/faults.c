@@ -2,9 +2,11 @@
 
 #include <cJSON.h>
 #include <errno.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -33,9 +35,11 @@ bool fault_disarm(void)
     return calls_left < 0;
 }
 
-static bool write_fails(FILE *stream)
+/* What fits in a stream's buffer does not reach the disk yet. */
+static bool write_fails(FILE *stream, size_t bytes)
 {
-    if (stream == stdout || stream == stderr || !fails(FAULT_WRITE))
+    if (stream == stdout || stream == stderr || __fpending(stream) + bytes < __fbufsize(stream) ||
+        !fails(FAULT_WRITE))
         return false;
     stream->_flags |= _IO_ERR_SEEN; /* what ferror reads */
     return true;
@@ -70,10 +74,10 @@ WRAP(FILE *, fopen, (const char *path, const char *mode),
      *mode != 'r' && NO_SPACE ? NULL : __real_fopen(path, mode))
 /* A full disk takes what it can. */
 WRAP(size_t, fwrite, (const void *data, size_t size, size_t count, FILE *stream),
-     __real_fwrite(data, size, write_fails(stream) ? count / 2 : count, stream))
+     __real_fwrite(data, size, write_fails(stream, size *count) ? count / 2 : count, stream))
 WRAP(ssize_t, write, (int file, const void *data, size_t size),
      __real_write(file, data, NO_SPACE ? size / 2 : size))
-WRAP(int, fflush, (FILE * stream), write_fails(stream) ? EOF : __real_fflush(stream))
+WRAP(int, fflush, (FILE * stream), write_fails(stream, INT_MAX) ? EOF : __real_fflush(stream))
 WRAP(int, fclose, (FILE * stream), __real_fclose(stream) || NO_SPACE ? EOF : 0)
 /* Really syncing thousands of times would only test the disk. */
 WRAP(int, fsync, (int file), NO_SPACE || file < 0 ? -1 : 0)

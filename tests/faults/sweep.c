@@ -167,6 +167,9 @@ static void looking_at_a_model(void **state)
 
 int test_main(void)
 {
+    /* A disk would take most of the time. */
+    if (access("/dev/shm", W_OK) == 0)
+        setenv("TMPDIR", "/dev/shm", 1);
     const struct CMUnitTest tests[] = {WITH_FILES(training), WITH_FILES(using_a_run),
                                        WITH_FILES(reading_data), WITH_FILES(looking_at_a_model)};
     return cmocka_run_group_tests(tests, NULL, NULL);
