@@ -135,7 +135,7 @@ static wick_status check_weight(checker *c, wick_gradient_verdict *verdict)
     const wick_tensor *weight = c->weight;
     wick_gradcheck_row worst = {weight->name, weight->buffer.shape, c->norm, NAN,
                                 isfinite(c->norm) ? WICK_GRADIENT_OK : WICK_GRADIENT_WRONG};
-    for (int i = 0; i < DIRECTIONS && worst.verdict != WICK_GRADIENT_WRONG; i++) {
+    for (int i = 0; i < DIRECTIONS && isfinite(c->norm); i++) {
         wick_gradcheck_row row;
         WICK_TRY(follow(c, i, &row));
         worst.error = fmax(worst.error, row.error);

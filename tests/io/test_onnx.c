@@ -12,9 +12,9 @@ static wick_tensor *build(wick_graph *graph, const wick_layer_call *layer)
     return WICK_APPLY(graph, layer->type->op, NULL, layer->inputs[0]);
 }
 
-static const wick_op named_op = {.name = "softplus", .onnx = "Softplus"};
+static const wick_op named_op = {.name = "newcomer", .onnx = "Softplus"};
 static const wick_op nameless_op = {.name = "wobble"};
-static const wick_layer_type named_layer = {.name = "softplus", .build = build, .op = &named_op};
+static const wick_layer_type named_layer = {.name = "newcomer", .build = build, .op = &named_op};
 static const wick_layer_type nameless_layer = {
     .name = "wobble", .build = build, .op = &nameless_op};
 WICK_LAYER(named_layer);
@@ -45,7 +45,7 @@ static bool file_holds(const char *path, const char *words)
 static void a_new_op_needs_only_a_name(void **state)
 {
     (void)state;
-    assert_ok(export("softplus", "new.onnx"));
+    assert_ok(export("newcomer", "new.onnx"));
     assert_true(file_holds("new.onnx", "\x22\x08Softplus"));
 }
 
