@@ -11,7 +11,9 @@
 
 /* This filter gradient, which is also the fallback heuristic's, cannot split its sum: just timing
  * it takes seconds on a large layer. Our direct kernel stands in for it. */
-#define UNSPLIT_ENGINE "e0"
+#define UNSPLIT_ENGINE 0
+/* This one is off in the third digit on a 5x5 filter, and carries no note that says so. */
+#define INEXACT_ENGINE 17
 
 enum { LIKELY = 8, LIKELY_APART = 2 };
 
@@ -28,6 +30,11 @@ static int likely_count(const wick_conv *conv)
 static wick_cudnn_target target_of(const wick_gpu *gpu)
 {
     return (wick_cudnn_target){.handle = gpu->cudnn, .precision = gpu->device.precision};
+}
+
+static long engine_number(const wick_text *name)
+{
+    return strtol(name->text + 1, NULL, 10);
 }
 
 static wick_conv without_epilogue(wick_conv conv)
@@ -61,7 +68,7 @@ static void offer_lean(wick_gpu *gpu, const wick_conv *conv, const wick_cudnn_en
         if (wick_gpu_algorithm_get(gpu, conv, name.text, &algorithm) != WICK_OK)
             continue;
         const int size = size_class(algorithm->about.scratch_bytes);
-        const long engine = strtol(engines->names[i].text + 1, NULL, 10);
+        const long engine = engine_number(&engines->names[i]);
         if (i < LIKELY)
             largest = largest == SIZE_CLASSES ? size : (int)wick_max(largest, size);
         const bool needed =
@@ -76,11 +83,11 @@ static void offer_lean(wick_gpu *gpu, const wick_conv *conv, const wick_cudnn_en
     }
 }
 
-static void drop_engine(wick_cudnn_engines *engines, const char *name)
+static void drop_engine(wick_cudnn_engines *engines, long number)
 {
     int kept = 0;
     for (int i = 0; i < engines->count; i++)
-        if (strcmp(engines->names[i].text, name) != 0)
+        if (engine_number(&engines->names[i]) != number)
             engines->names[kept++] = engines->names[i];
     engines->count = kept;
 }
@@ -99,6 +106,8 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv *conv, const wick
         return WICK_NO_MEMORY;
     if (conv->pass == WICK_FILTER_GRADIENT)
         drop_engine(&engines, UNSPLIT_ENGINE);
+    if (conv->pass == WICK_FILTER_GRADIENT && conv->window.kernel.height > 3)
+        drop_engine(&engines, INEXACT_ENGINE);
     for (int i = 0; i < wick_min(engines.count, likely); i++)
         wick_gpu_offer(offers, wick_text_format("cudnn:%s%s", engines.names[i].text, suffix).text);
     if (!offers->thorough || (*suffix && offers->has_scratch_free))
