@@ -111,7 +111,8 @@ wick_block wick_occupancy_find(const wick_occupancy *occupancy, int first, int l
     for (int64_t before = -1; start != before;) {
         before = start;
         end = INT64_MAX;
-        for (range_list *list = unseen; list < unseen + found.count; list++) {
+        for (int i = 0; i < found.count; i++) {
+            range_list *list = &unseen[i];
             while (list->count && list->ranges->start - start < wanted) {
                 start = wick_max(start, list->ranges->end);
                 const int passed = first_reaching(list, start + 1);

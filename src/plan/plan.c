@@ -35,9 +35,10 @@ int64_t wick_graph_state_bytes(const wick_graph *graph)
 
 void wick_plan_free(wick_plan *plan)
 {
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it loses track when one plan replaces another */
+    /* NOLINTBEGIN(clang-analyzer-unix.Malloc): it loses track when one plan replaces another */
     free(plan->tasks);
     free(plan->blocks);
+    /* NOLINTEND(clang-analyzer-unix.Malloc) */
     *plan = (wick_plan){0};
 }
 

@@ -130,7 +130,7 @@ static wick_status no_such_weight(const wick_runtime *runtime, const char *name)
 {
     const char **names = calloc((size_t)runtime->variable_count + 1, sizeof(char *));
     int count = 0;
-    for (int i = 0; names && i < runtime->variable_count; i++)
+    for (int i = 0; names && runtime->variables && i < runtime->variable_count; i++)
         if (runtime->variables[i].role != WICK_STATE)
             names[count++] = runtime->variables[i].name;
     const wick_text hint =

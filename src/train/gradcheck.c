@@ -103,11 +103,12 @@ static void extend(plateau *level, slopes now, slopes coarser, double blur)
 static wick_status follow(checker *c, int direction, wick_gradcheck_row *row)
 {
     const double allowed = c->options->tolerance * c->norm;
-    double step = fmin(c->size / 2, 4 * c->noise / allowed);
+    const double longest = fmin(c->size / 2, 4 * c->noise / allowed);
     slopes coarser = {NAN, NAN};
     plateau level = {0};
     *row = (wick_gradcheck_row){.error = NAN, .verdict = WICK_GRADIENT_FLAT};
-    for (int halvings = 0; halvings < MOST_HALVINGS; halvings++, step /= 2) {
+    for (int halvings = 0; halvings < MOST_HALVINGS; halvings++) {
+        const double step = ldexp(longest, -halvings);
         const double blur = c->noise / (2 * step);
         slopes now;
         WICK_TRY(measure(c, direction, step, &now));
