@@ -51,8 +51,9 @@ static void print_text(const job *work, bool profiled)
     printf("%s, %s at batch %" PRId64 ": %.3f ms a step, %.1f images/s\n", work->model->name,
            work->spec.mode == WICK_TRAINING ? "training" : "inference", work->spec.batch,
            work->timing.step_ms, images_per_s(work));
-    printf("%" PRId64 " steps, spread %.1f%%, set-up %.2f s, memory %s", work->timing.steps,
-           100 * work->timing.spread, work->setup_s, wick_text_bytes(work->bytes).text);
+    printf("%" PRId64 " step%s, spread %.1f%%, set-up %.2f s, memory %s", work->timing.steps,
+           work->timing.steps == 1 ? "" : "s", 100 * work->timing.spread, work->setup_s,
+           wick_text_bytes(work->bytes).text);
     if (work->recomputed_tasks)
         printf(", %" PRId64 " ops recomputed", work->recomputed_tasks);
     putchar('\n');
@@ -129,7 +130,7 @@ static const cli_flag flags[] = {
     {"accumulate", "N", "Update the weights once in N steps"},
     {"seed", "N", "Seeds the weights and the input"},
     {"profile", NULL, "Also time each op, against the device's measured ceilings"},
-    {"timeline", "FILE", "Write the ops' times as a trace for Perfetto"},
+    {"timeline", "FILE", "Write the ops' times, one after another, as a trace for Perfetto"},
     {0},
 };
 

@@ -1,6 +1,7 @@
 #include "train/profile.h"
 
 #include "io/file.h"
+#include "layers/ops.h"
 #include "tensor/conv.h"
 
 #include <cJSON.h>
@@ -22,6 +23,29 @@ static void add_to_op(wick_profile *profile, const wick_profile_row *task)
     op->bytes += task->bytes;
 }
 
+/* Windows that are further apart than they are wide pass over some of x, which is never moved. */
+static double bytes_passed_over(const wick_node *node)
+{
+    const wick_pair kernel = node->attributes.window.kernel;
+    const wick_tensor *x = node->inputs[0];
+    const wick_tensor *y = node->outputs[0];
+    if (node->op == &wick_op_conv_filter_gradient) {
+        x = node->inputs[1];
+        y = node->inputs[0];
+    } else if (node->op == &wick_op_conv_data_gradient) {
+        x = node->inputs[WICK_CONV_ADDEND]; /* all of dx is written, whatever it is added to */
+        y = node->inputs[0];
+    } else if (node->phase != WICK_PHASE_FORWARD) {
+        return 0;
+    }
+    if (!x || !kernel.height)
+        return 0;
+    wick_buffer read = x->buffer;
+    read.shape.h = wick_min(read.shape.h, y->buffer.shape.h * kernel.height);
+    read.shape.w = wick_min(read.shape.w, y->buffer.shape.w * kernel.width);
+    return (double)(wick_buffer_bytes(&x->buffer) - wick_buffer_bytes(&read));
+}
+
 static void add_task(wick_profile *profile, const wick_task *task, float ms)
 {
     const wick_node *node = task->node;
@@ -33,7 +57,7 @@ static void add_task(wick_profile *profile, const wick_task *task, float ms)
                               .tasks = 1,
                               .ms = ms,
                               .flops = wick_node_flops(node),
-                              .bytes = (double)wick_node_bytes(node)};
+                              .bytes = (double)wick_node_bytes(node) - bytes_passed_over(node)};
     snprintf(row->algorithm, sizeof row->algorithm, "%s", task->algorithm.name);
     profile->phase_ms[row->phase] += ms;
     profile->total_ms += ms;

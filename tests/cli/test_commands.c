@@ -103,6 +103,27 @@ static void bench_times_and_profiles(void **state)
     cJSON_Delete(trace);
 }
 
+static void a_profile_counts_only_the_pixels_that_a_stride_meets(void **state)
+{
+    (void)state;
+    write_text("strided.wick", "input channels=4 height=16 width=16 classes=2\n"
+                               "skips: conv out=2 kernel=1 stride=2 bias=false\n"
+                               "thins: avgpool kernel=1x2 stride=2\nflatten\nlinear out=classes\n");
+    expect("bench strided.wick --batch 1 --steps 1 --timeline step.json" ON_CPU, 0, "1 step,");
+    read_into(&output, "step.json");
+    cJSON *trace = cJSON_Parse(output);
+    wick_text floats = {""};
+    for (const cJSON *event = trace->child->child; event; event = event->next) {
+        const cJSON *details = cJSON_GetObjectItem(event, "args");
+        wick_text_append(&floats, "%s=%g ", cJSON_GetObjectItem(event, "name")->valuestring,
+                         number(details, "bytes") / sizeof(float));
+    }
+    cJSON_Delete(trace);
+    /* 4x8x8 of x, 2x4 of the filter and 2x8x8 of y; then 2x4x8 of that and 2x4x4. */
+    assert_contains(floats.text, "conv=392 avgpool=96 ");
+    assert_contains(floats.text, "avgpool_backward=160 conv_filter_gradient=392 ");
+}
+
 static void tune_lists_each_pass_fastest_first(void **state)
 {
     (void)state;
@@ -178,6 +199,7 @@ int main(void)
         WITH_FILES(bad_usage_exits_2_before_training),
         WITH_FILES(other_failures_have_their_own_codes),
         WITH_FILES(bench_times_and_profiles),
+        WITH_FILES(a_profile_counts_only_the_pixels_that_a_stride_meets),
         WITH_FILES(tune_lists_each_pass_fastest_first),
         WITH_FILES(the_largest_batch_trains_and_one_more_does_not),
         WITH_FILES(max_batch_compares_sweeps_and_refuses),
