@@ -46,11 +46,23 @@ static void release(wick_device *device, void *data)
     free(data);
 }
 
-static wick_status copy(wick_device *device, void *to, const void *from, int64_t bytes)
+static wick_status transfer(wick_device *device, void *to, const void *from, int64_t bytes)
 {
     (void)device;
     if (bytes > 0)
         memmove(to, from, (size_t)bytes);
+    return WICK_OK;
+}
+
+/* One core cannot use all of the memory's bandwidth, and a profile holds kernels against this. */
+static wick_status copy(wick_device *device, void *to, const void *from, int64_t bytes)
+{
+    const int64_t piece = wick_round_up(wick_divide_up(bytes, wick_cpu_threads(device)), 1 << 16);
+    const int64_t pieces = piece ? wick_divide_up(bytes, piece) : 0;
+    WICK_PARALLEL_FOR(device, bytes - piece)
+    for (int64_t i = 0; i < pieces; i++)
+        transfer(device, (char *)to + i * piece, (const char *)from + i * piece,
+                 wick_min(piece, bytes - i * piece));
     return WICK_OK;
 }
 
@@ -124,8 +136,8 @@ static const wick_device interface = {
     .memory = memory,
     .allocate = allocate,
     .release = release,
-    .upload = copy,
-    .download = copy,
+    .upload = transfer,
+    .download = transfer,
     .copy = copy,
     .set = set,
     .wait = finish_work,

@@ -29,6 +29,7 @@ struct wick_device {
     /* The host's bytes may be reused as soon as `upload` returns. */
     wick_status (*upload)(wick_device *device, void *to, const void *from, int64_t bytes);
     wick_status (*download)(wick_device *device, void *to, const void *from, int64_t bytes);
+    /* Within the device, between ranges that do not overlap. */
     wick_status (*copy)(wick_device *device, void *to, const void *from, int64_t bytes);
     wick_status (*set)(wick_device *device, void *to, int byte, int64_t bytes);
     wick_status (*wait)(wick_device *device);

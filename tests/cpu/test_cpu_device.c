@@ -31,6 +31,25 @@ static void fast_kernels_override_plain_ones_except_on_the_reference(void **unus
     plain->close(plain);
 }
 
+static void threads_share_a_copy_of_any_length(void **unused)
+{
+    enum { COUNT = 100000 };
+    wick_device *device = NULL;
+    assert_ok(wick_cpu_open(WICK_FP32, 3, &device));
+    float *from = random_floats(COUNT, 1);
+    const int counts[] = {0, 1, 1 << 14, (1 << 14) + 1, 3 << 14, COUNT - 1};
+    for (int i = 0; i < WICK_LENGTH(counts); i++) {
+        static float to[COUNT];
+        const size_t bytes = (size_t)counts[i] * sizeof *to;
+        assert_ok(device->set(device, to, 0, sizeof to));
+        assert_ok(device->copy(device, to, from, (int64_t)bytes));
+        assert_memory_equal(to, from, bytes);
+        assert_true(to[counts[i]] == 0);
+    }
+    free(from);
+    device->close(device);
+}
+
 static void on_both_devices(void (*check)(wick_device *device))
 {
     for (int lanes = 0; lanes <= wick_cpu_most_lanes(); lanes += wick_cpu_most_lanes()) {
@@ -93,6 +112,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_fp32_and_sane_thread_counts_open),
         cmocka_unit_test(fast_kernels_override_plain_ones_except_on_the_reference),
+        cmocka_unit_test(threads_share_a_copy_of_any_length),
         cmocka_unit_test(a_large_mean_does_not_swamp_the_variance),
         cmocka_unit_test(any_weight_that_is_not_finite_is_recorded),
     };
