@@ -23,8 +23,8 @@ static void print_json(void *context, const wick_conv_survey *survey)
         cli_json_close('}');
     }
     cli_json_close(']');
-    cli_json_text("chosen", survey->chosen->name);
-    cli_json_text("fallback", survey->fallback->name);
+    cli_json_text("chosen", survey->chosen.name);
+    cli_json_text("fallback", survey->fallback.name);
     cli_json_close('}');
 }
 
@@ -43,8 +43,8 @@ static void print_table(void *context, const wick_conv_survey *survey)
             printf("  %10.4f %10.1f %11s  %s%s%s%s\n", algorithm->ms,
                    wick_conv_flops(conv) / algorithm->ms / 1e6, scratch.text, algorithm->name,
                    algorithm->deterministic ? "" : "  (not deterministic)",
-                   algorithm == survey->chosen ? "  <- chosen" : "",
-                   algorithm == survey->fallback ? "  <- fallback" : "");
+                   strcmp(algorithm->name, survey->chosen.name) == 0 ? "  <- chosen" : "",
+                   strcmp(algorithm->name, survey->fallback.name) == 0 ? "  <- fallback" : "");
         else
             printf("  %10s %10s %11s  %s  (%s)\n", "-", "-", scratch.text, algorithm->name,
                    algorithm->status);

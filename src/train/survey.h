@@ -9,8 +9,8 @@ typedef struct {
     wick_conv conv;
     wick_conv_algorithm algorithms[WICK_MAX_ALGORITHMS]; /* as wick_conv_find lists them */
     int count;
-    /* The fastest within the workspace limit, and the fastest of those that need least scratch. */
-    const wick_conv_algorithm *chosen, *fallback;
+    /* What a step takes within the workspace limit, and what it takes with the least scratch. */
+    wick_conv_algorithm chosen, fallback;
 } wick_conv_survey;
 
 typedef void wick_survey_visitor(void *context, const wick_conv_survey *survey);

@@ -142,6 +142,10 @@ static void tune_lists_each_pass_fastest_first(void **state)
     assert_true(number(first, "ms") <= number(first->next, "ms"));
     assert_string_equal(cJSON_GetObjectItem(json, "chosen")->valuestring,
                         cJSON_GetObjectItem(first, "algorithm")->valuestring);
+
+    write_text("flat.wick", "input channels=1 height=8 width=8 classes=4\nflatten\nlinear out=4\n");
+    expect("tune flat.wick" ON_CPU, 0, "");
+    assert_contains(errors, "no convolution; --linear");
 }
 
 static void devices_lists_a_gpu_or_the_reason_for_none(void **state)
