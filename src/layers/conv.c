@@ -2,6 +2,7 @@
 #include "tensor/conv.h"
 #include "layers/layer.h"
 #include "layers/ops.h"
+#include "tensor/text.h"
 
 #include <inttypes.h>
 
@@ -144,11 +145,16 @@ static wick_tensor *build_conv(wick_graph *graph, const wick_layer_call *layer)
                                "groups=%" PRId64 " must divide both the %" PRId64
                                " input channels and out=%" PRId64,
                                conv.groups, x.c, conv.out_channels);
+    const wick_pair dilation = conv.window.dilation;
+    wick_text kernel =
+        wick_text_format("kernel=%dx%d", conv.window.kernel.height, conv.window.kernel.width);
+    if (dilation.height > 1 || dilation.width > 1)
+        wick_text_append(&kernel, " with dilation=%dx%d", dilation.height, dilation.width);
     if (wick_conv_y_shape(&conv).h < 1 || wick_conv_y_shape(&conv).w < 1)
         return wick_graph_fail(graph,
-                               "conv's kernel=%dx%d does not fit in its %" PRId64 "x%" PRId64
+                               "conv's %s does not fit in its %" PRId64 "x%" PRId64
                                " input; add pad, or use larger images",
-                               conv.window.kernel.height, conv.window.kernel.width, x.h, x.w);
+                               kernel.text, x.h, x.w);
     const wick_attributes attributes = {.window = conv.window, .groups = conv.groups};
     return convolve(layer, &attributes, wick_conv_filter_shape(&conv));
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* The step's state and the tuner's sketch share one small allocation. */
 enum { SKETCH_OFFSET = WICK_ALIGNMENT, OWN_BYTES = SKETCH_OFFSET + 4 * WICK_SKETCH_LENGTH };
@@ -35,6 +36,9 @@ static wick_status open_device(const wick_options *options, wick_device **device
         if (status != WICK_FAILED)
             return status;
         *notice = wick_text_format("%s", wick_last_error());
+    } else if (strncasecmp(name, "gpu", 3) == 0) { /* the nearest word would be "cpu" */
+        return wick_fail(WICK_BAD_INPUT,
+                         "there is no device \"%s\"; a GPU is \"cuda\" or \"cuda:N\"", name);
     } else if (strcmp(name, "cpu") != 0) {
         return wick_fail(WICK_BAD_INPUT, "there is no device \"%s\"%s", name,
                          wick_text_suggest(name, names, WICK_LENGTH(names)).text);

@@ -34,6 +34,7 @@ static void bad_usage_exits_2_before_training(void **state)
         {TRAIN " --epochs 2 --steps 3", "give one"},
         {TRAIN " --precision pf32", "did you mean \"fp32\"?"},
         {TRAIN " --device cdua", "did you mean \"cuda\"?"},
+        {TRAIN " --device gpu", "a GPU is \"cuda\""},
         {TRAIN " --without fuse,tnue", "did you mean \"tune\"?"},
         {TRAIN " --memory-limit lots", "such as 512MiB"},
         {TRAIN " --memory-limit 0", "--memory-limit"},

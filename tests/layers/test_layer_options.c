@@ -44,7 +44,7 @@ static void a_bad_description_says_what_is_wrong(void **state)
         {"conv out=1 kernel=3x", "kernel=3x: expected a size"},
         {"conv out=1 kernel=3 stride=0", "stride=0"},
         {"conv out=1 kernel=3 pad=-1", "pad=-1"},
-        {"conv out=1 kernel=3 dilation=4", "does not fit in its 7x9 input"},
+        {"conv out=1 kernel=3 dilation=4", "with dilation=4x4 does not fit in its 7x9 input"},
         {"conv out=1 kernel=3 bias=maybe", "expected true or false"},
         {"conv out=16777216 kernel=1 pad=16384", "2^44"},
         {"linear out=3", "put flatten before it"},
