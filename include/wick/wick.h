@@ -169,7 +169,7 @@ wick_status wick_read(wick_program *program, const wick_tensor *tensor, float *v
 /* Values on the device, in the runtime's precision. */
 typedef struct wick_buffer wick_buffer;
 
-/* A filter is (out, in / groups, height, width), and a bias (1, out, 1, 1). */
+/* It starts as zeros. A filter is (out, in / groups, height, width), and a bias (1, out, 1, 1). */
 wick_status wick_buffer_create(wick_runtime *runtime, int64_t batch, int64_t channels,
                                int64_t height, int64_t width, wick_buffer **buffer);
 void wick_buffer_free(wick_runtime *runtime, wick_buffer *buffer);

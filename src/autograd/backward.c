@@ -58,6 +58,8 @@ wick_tensor *wick_gradient(wick_graph *graph, const char *weight_name)
 {
     if (!wick_graph_ok(graph))
         return NULL;
+    if (!weight_name)
+        return wick_graph_fail(graph, "wick_gradient needs a weight's name");
     const wick_tensor *weight = wick_graph_find(graph, weight_name);
     if (!weight)
         return wick_graph_fail(graph, "the graph has no weight named \"%s\"", weight_name);

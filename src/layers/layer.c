@@ -58,7 +58,7 @@ wick_tensor *wick_layer_add(wick_layer_call *layer, const char *name)
 wick_tensor *wick_join(wick_graph *graph, const char *name, const char *description,
                        wick_tensor *const *inputs, int count)
 {
-    wick_layer_call layer = {.graph = graph, .inputs = inputs, .input_count = count};
+    wick_layer_call layer = {.graph = graph, .inputs = inputs, .input_count = inputs ? count : 0};
     if (!wick_graph_ok(graph) || !wick_layer_parse(&layer, description) || !inputs_suit(&layer))
         return NULL;
     return wick_layer_add(&layer, name);

@@ -118,6 +118,8 @@ static bool is_amount(float value)
 
 static const char *fault_of(const wick_optimizer *optimizer)
 {
+    if (!optimizer)
+        return "wick_optimize needs an optimiser";
     if (optimizer->rule > WICK_ADAMW || optimizer->schedule > WICK_STEP)
         return "there is no such update rule or schedule";
     if (!is_amount(optimizer->learning_rate) || !is_amount(optimizer->weight_decay) ||
@@ -139,8 +141,10 @@ void wick_optimize(wick_graph *graph, const wick_optimizer *optimizer)
     const char *fault = graph->phase == WICK_PHASE_BACKWARD
                             ? fault_of(optimizer)
                             : "wick_optimize comes after wick_backward, once for each graph";
-    if (fault)
+    if (fault) {
         wick_graph_fail(graph, "%s", fault);
+        return;
+    }
     wick_update_options options = {*optimizer, graph->precision == WICK_FP16};
     options.optimizer.accumulate = wick_max(optimizer->accumulate, 1);
     const wick_attributes attributes = {.details =

@@ -13,10 +13,13 @@ wick_status wick_buffer_create(wick_runtime *runtime, int64_t batch, int64_t cha
         return wick_fail(WICK_BAD_INPUT, "a buffer cannot be %s; it holds from 1 to 2^44 values",
                          wick_text_shape(created.shape).text);
     WICK_TRY(wick_runtime_allocate(runtime, wick_buffer_footprint(&created), &created.data));
-    *buffer = malloc(sizeof **buffer);
+    /* A pass that accumulates adds to what is there. */
+    const wick_status status =
+        runtime->device->set(runtime->device, created.data, 0, wick_buffer_bytes(&created));
+    *buffer = status == WICK_OK ? malloc(sizeof **buffer) : NULL;
     if (!*buffer) {
         wick_runtime_release(runtime, created.data, wick_buffer_footprint(&created));
-        return wick_fail_allocation();
+        return status == WICK_OK ? wick_fail_allocation() : status;
     }
     **buffer = created;
     return WICK_OK;

@@ -61,6 +61,36 @@ static void calls_out_of_order(void **state)
     expect_refusal(net.graph, "before wick_backward");
 }
 
+static void builders_given_null(void **state)
+{
+    network net = small_network(3);
+    wick_backward(net.graph, net.loss);
+    wick_optimize(net.graph, NULL);
+    expect_refusal(net.graph, "needs an optimiser");
+    net = small_network(3);
+    assert_null(wick_gradient(net.graph, NULL));
+    expect_refusal(net.graph, "needs a weight's name");
+    net = small_network(3);
+    assert_null(wick_join(net.graph, NULL, "add", NULL, 2));
+    expect_refusal(net.graph, "needs two inputs");
+}
+
+static void a_buffer_that_was_never_written_holds_zeros(void **state)
+{
+    enum { COUNT = WICK_LENGTH(values) };
+    for (int round = 0; round < 8; round++) { /* later ones get used memory */
+        wick_buffer *buffer = NULL;
+        assert_ok(wick_buffer_create(runtime, 1, COUNT, 1, 1, &buffer));
+        assert_ok(wick_buffer_read(runtime, buffer, values));
+        for (int i = 0; i < COUNT; i++) {
+            assert_true(values[i] == 0);
+            values[i] = 1;
+        }
+        assert_ok(wick_buffer_write(runtime, buffer, values));
+        wick_buffer_free(runtime, buffer);
+    }
+}
+
 static void tensors_of_another_graph(void **state)
 {
     network other = small_network(3);
@@ -153,8 +183,14 @@ static int tear_down(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(bad_options),  TEST(calls_out_of_order),         TEST(tensors_of_another_graph),
-        TEST(wrong_inputs), TEST(results_that_are_not_there), TEST(wrong_weights),
+        TEST(bad_options),
+        TEST(calls_out_of_order),
+        TEST(tensors_of_another_graph),
+        TEST(wrong_inputs),
+        TEST(results_that_are_not_there),
+        TEST(wrong_weights),
+        TEST(builders_given_null),
+        TEST(a_buffer_that_was_never_written_holds_zeros),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
