@@ -81,14 +81,6 @@ static wick_status prepare(const cli_arguments *arguments, job *work)
     return WICK_OK;
 }
 
-static wick_status check_writable(const char *path)
-{
-    wick_file file;
-    WICK_TRY(wick_file_begin(path, &file));
-    wick_file_finish(&file, WICK_INTERRUPTED);
-    return WICK_OK;
-}
-
 static wick_status bench(const cli_arguments *arguments, job *work)
 {
     const bool profiled = cli_switch(arguments, "profile");
@@ -96,7 +88,7 @@ static wick_status bench(const cli_arguments *arguments, job *work)
     int64_t steps = 0;
     WICK_TRY(cli_integer(arguments, "steps", 1, INT32_MAX, &steps));
     if (timeline)
-        WICK_TRY(check_writable(timeline));
+        WICK_TRY(wick_file_check_writable(timeline));
     WICK_TRY(prepare(arguments, work));
     WICK_TRY(wick_bench_time(&work->step, steps, &work->timing));
     if (profiled || timeline)

@@ -6,6 +6,7 @@
 #include "train/fit.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static const struct {
     const char *name, *meaning;
@@ -17,6 +18,7 @@ static const struct {
 
 typedef struct {
     bool compares, sweeps;
+    wick_path csv, svg; /* for a sweep */
     wick_model *model;
     wick_runtime *runtime;
     wick_step_spec spec;
@@ -162,47 +164,44 @@ static wick_status mention_recipe(const job *work)
 }
 
 /* `kind` is both the flag that names the file, and the ending of its default name. */
-static wick_status begin_file(const cli_arguments *arguments, const job *work, const char *kind,
-                              wick_file *file)
+static wick_status name_file(const cli_arguments *arguments, const job *work, const char *kind,
+                             wick_path *path)
 {
     const wick_text usual = wick_text_format("%s-sweep.%s", work->model->name, kind);
-    const char *path = cli_value(arguments, kind);
-    wick_file begun;
-    WICK_TRY(wick_file_begin(path ? path : usual.text, &begun));
-    *file = begun;
+    const char *given = cli_value(arguments, kind);
+    const char *name = given ? given : usual.text;
+    snprintf(path->text, sizeof path->text, "%s", name);
+    return wick_file_check_writable(name);
+}
+
+static wick_status name_sweep_files(const cli_arguments *arguments, job *work)
+{
+    WICK_TRY(name_file(arguments, work, "csv", &work->csv));
+    WICK_TRY(name_file(arguments, work, "svg", &work->svg));
+    if (strcmp(work->csv.text, work->svg.text) == 0)
+        return wick_fail(WICK_BAD_INPUT, "the table and the plot cannot both go to %s",
+                         work->csv.text);
     return WICK_OK;
 }
 
-static wick_status finish_file(wick_file *file, wick_status status)
+static wick_status finish_file(wick_file *file, const char *path)
 {
-    if (!file->stream)
-        return status;
-    const wick_text path = wick_text_format("%s", file->path);
-    if (status == WICK_OK && ferror(file->stream))
-        status = wick_fail(WICK_FAILED, "cannot write %s", path.text);
-    const wick_status finished = wick_file_finish(file, status);
-    *file = (wick_file){0};
-    if (finished == WICK_OK)
-        cli_notice("wrote %s", path.text);
-    return finished;
+    WICK_TRY(wick_file_finish(
+        file, ferror(file->stream) ? wick_fail(WICK_FAILED, "cannot write %s", path) : WICK_OK));
+    cli_notice("wrote %s", path);
+    return WICK_OK;
 }
 
-/* Without `writes`, only sees that the files can be made, before any time is spent. */
-static wick_status save_sweep(const cli_arguments *arguments, const job *work, bool writes)
+static wick_status save_sweep(const job *work)
 {
-    wick_file csv = {0};
-    wick_file svg = {0};
-    wick_status status = begin_file(arguments, work, "csv", &csv);
-    if (status == WICK_OK)
-        status = begin_file(arguments, work, "svg", &svg);
-    if (status == WICK_OK && writes) {
-        wick_sweep_write_csv(csv.stream, &work->search);
-        wick_sweep_write_svg(svg.stream, &work->search, heading(work).text,
-                             work->runtime->options.memory_limit);
-        return finish_file(&svg, finish_file(&csv, WICK_OK));
-    }
-    finish_file(&svg, finish_file(&csv, WICK_INTERRUPTED));
-    return status;
+    wick_file file;
+    WICK_TRY(wick_file_begin(work->csv.text, &file));
+    wick_sweep_write_csv(file.stream, &work->search);
+    WICK_TRY(finish_file(&file, work->csv.text));
+    WICK_TRY(wick_file_begin(work->svg.text, &file));
+    wick_sweep_write_svg(file.stream, &work->search, heading(work).text,
+                         work->runtime->options.memory_limit);
+    return finish_file(&file, work->svg.text);
 }
 
 static wick_status prepare(const cli_arguments *arguments, job *work)
@@ -217,7 +216,7 @@ static wick_status prepare(const cli_arguments *arguments, job *work)
     if (cli_value(arguments, "clip"))
         work->spec.optimizer.clip = (float)recipe->clip;
     if (work->sweeps)
-        WICK_TRY(save_sweep(arguments, work, false));
+        WICK_TRY(name_sweep_files(arguments, work));
     WICK_TRY(cli_open_runtime(arguments, (uint64_t)recipe->seed, &work->runtime));
     if (wick_runs_on_cpu(work->runtime) && !cli_value(arguments, "memory-limit"))
         cli_notice("this fills the %s that is free, and a step may take minutes; --memory-limit "
@@ -240,7 +239,7 @@ static wick_status max_batch(const cli_arguments *arguments, job *work)
         print_json(work);
     else
         print_text(work);
-    return work->sweeps ? save_sweep(arguments, work, true) : WICK_OK;
+    return work->sweeps ? save_sweep(work) : WICK_OK;
 }
 
 static wick_status run(const cli_arguments *arguments)

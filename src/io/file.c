@@ -122,6 +122,14 @@ wick_status wick_file_finish(wick_file *file, wick_status status)
     return status;
 }
 
+wick_status wick_file_check_writable(const char *path)
+{
+    wick_file file;
+    WICK_TRY(wick_file_begin(path, &file));
+    wick_file_finish(&file, WICK_INTERRUPTED);
+    return WICK_OK;
+}
+
 wick_status wick_file_write(const char *path, const void *bytes, size_t size)
 {
     wick_file file;

@@ -33,7 +33,10 @@ wick_status wick_file_append(wick_file *file, const void *bytes, size_t size);
  * its name; otherwise removes it, leaves any older file as it was, and returns `status`. */
 wick_status wick_file_finish(wick_file *file, wick_status status);
 
-/* Those three in one call. */
+/* Sees that the file could be written, before time is spent on it. Leaves no trace. */
+wick_status wick_file_check_writable(const char *path);
+
+/* Begins, appends and finishes in one call. */
 wick_status wick_file_write(const char *path, const void *bytes, size_t size);
 
 #endif

@@ -122,6 +122,11 @@ wick_graph *wick_graph_create(const wick_runtime *runtime, wick_mode mode)
     return wick_graph_new(runtime->options.precision, mode);
 }
 
+bool wick_runs_on_cpu(const wick_runtime *runtime)
+{
+    return strcmp(runtime->device->name, "cpu") == 0;
+}
+
 void wick_runtime_notice(const wick_runtime *runtime, const char *format, ...)
 {
     char message[1024];

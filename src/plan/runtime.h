@@ -43,6 +43,7 @@ struct wick_runtime {
 wick_status wick_runtime_adopt(wick_device *device, const wick_options *options,
                                wick_runtime **runtime);
 
+bool wick_runs_on_cpu(const wick_runtime *runtime);
 void wick_runtime_notice(const wick_runtime *runtime, const char *format, ...) WICK_PRINTF(2);
 
 /* Device memory, counted against the limit. May take back arena bytes that no program needs. */

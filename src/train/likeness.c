@@ -68,7 +68,7 @@ wick_status wick_check_ranks_alike(const wick_runtime *runtime, const wick_train
     if (!ranks)
         return WICK_OK;
     /* The stages decide the order of the sums, which must be the same everywhere. */
-    const int64_t device[] = {strcmp(runtime->device->name, "cpu") == 0, runtime->options.precision,
+    const int64_t device[] = {wick_runs_on_cpu(runtime), runtime->options.precision,
                               runtime->stages & (WICK_STAGE_FUSE | WICK_STAGE_REUSE)};
     uint64_t data = 0;
     WICK_TRY(wick_ranks_compare(ranks, "version of Wick", wick_hash(wick_version())));

@@ -6,16 +6,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 
 const char *const wick_use_names[WICK_USE_COUNT] = {
     "weights", "optimizer", "activations", "gradients", "scratch", "runtime", "driver"};
-
-bool wick_runs_on_cpu(const wick_runtime *runtime)
-{
-    return strcmp(runtime->device->name, "cpu") == 0;
-}
 
 static void count_arena(const wick_plan *plan, int64_t *bytes)
 {

@@ -24,8 +24,6 @@ typedef struct {
     int64_t bytes[WICK_USE_COUNT];
 } wick_sample;
 
-bool wick_runs_on_cpu(const wick_runtime *runtime);
-
 /* Both take a streamed spec and a runtime that holds no program or variable, and leave it so. */
 
 /* Only compiles. Sizes cannot tell whether every convolution finds the scratch that it needs. */

@@ -163,7 +163,7 @@ static wick_status open_folder(wick_trainer *trainer)
     if (!wick_ranks_lead(training->ranks))
         return WICK_OK;
     /* The CPU has no idle core to write with, and its memory is the plan's. */
-    trainer->saver.in_background = strcmp(trainer->runtime->device->name, "cpu") != 0;
+    trainer->saver.in_background = !wick_runs_on_cpu(trainer->runtime);
     WICK_TRY(wick_run_folder_create(training->out, training->model->name, training->set->path,
                                     &trainer->folder));
     if (!training->resume)

@@ -190,6 +190,7 @@ static void max_batch_compares_sweeps_and_refuses(void **state)
     read_into(&output, "tiny-sweep.svg");
     assert_contains(output, "<polyline");
     expect(SEARCH " --eval --json", 0, "\"optimizer\": 0,");
+    expect(SEARCH " --svg both --csv both", 2, "cannot both go to both");
     expect(SEARCH " --svg nowhere/plot.svg", 2, "cannot write nowhere/plot.svg");
     assert_null(strstr(errors, "running batch"));
     expect("max-batch tiny.wick --memory-limit 8KiB" ON_CPU, 3, "No batch fits");
