@@ -58,6 +58,10 @@ static wick_status run(const cli_arguments *arguments)
         .batch = 16,
         .context = &(bool){false},
     };
+    if (wick_same_file(options.save, options.weights) ||
+        wick_same_file(options.save, options.input))
+        return wick_fail(WICK_BAD_INPUT, "--save would replace %s, which the trace reads",
+                         options.save);
     if (cli_switch(arguments, "json"))
         options.on_row = json_row;
     else if (!options.save)

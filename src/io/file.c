@@ -19,6 +19,14 @@ wick_path wick_path_beside(const char *path, const char *name)
     return beside;
 }
 
+bool wick_same_file(const char *path, const char *other)
+{
+    struct stat first;
+    struct stat second;
+    return path && other && stat(path, &first) == 0 && stat(other, &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 /* Grows the buffer as it goes, since a pipe does not know its length. */
 static wick_status read_stream(FILE *stream, const char *path, size_t limit, char **contents,
                                size_t *size)

@@ -84,6 +84,9 @@ static void trace_needs_no_files(void **state)
     assert_int_equal(parse_lines("name op shape values gradient"), 13);
     expect("trace tiny.wick --steps 3 --lr 1e30" ON_CPU, 4, "NaN or infinity is conv of b");
     expect("trace tiny.wick --batch 16777216 --memory-limit 1GiB" ON_CPU, 3, "use a smaller batch");
+    expect("trace tiny.wick --steps 1 --save w" ON_CPU, 0, "");
+    expect("trace tiny.wick --weights w --save ./w" ON_CPU, 2, "would replace ./w");
+    expect("trace tiny.wick --input w --save w" ON_CPU, 2, "would replace w");
 }
 
 static void gradcheck_reports_each_weight(void **state)
