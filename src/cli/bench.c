@@ -55,7 +55,8 @@ static void print_text(const job *work, bool profiled)
            work->timing.steps == 1 ? "" : "s", 100 * work->timing.spread, work->setup_s,
            wick_text_bytes(work->bytes).text);
     if (work->recomputed_tasks)
-        printf(", %" PRId64 " ops recomputed", work->recomputed_tasks);
+        printf(", %" PRId64 " op%s recomputed", work->recomputed_tasks,
+               work->recomputed_tasks == 1 ? "" : "s");
     putchar('\n');
 }
 

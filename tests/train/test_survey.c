@@ -1,4 +1,5 @@
 /* The list behind wick tune names the algorithms that a step really takes. */
+#include "support/convolution.h"
 #include "support/mock_device.h"
 #include "support/network.h"
 #include "train/survey.h"
@@ -57,5 +58,5 @@ static void the_choice_is_that_of_the_step(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(the_choice_is_that_of_the_step)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, empty_the_cache, remove_the_cache);
 }
