@@ -13,10 +13,13 @@
 
 /* The decoder's own shrinking barely filters, so it leaves at least this factor to wick_resize. */
 enum { LEAST_RESIZE = 2 };
+/* A scan of a few bytes can cost a pass over the whole image. Encoders write about ten. */
+enum { MOST_SCANS = 500 };
 
 typedef struct {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
     jmp_buf escape;
 } decoder;
 
@@ -34,11 +37,20 @@ static void watch_warnings(j_common_ptr common, int level)
         escape(common);
 }
 
+static void watch_scans(j_common_ptr common)
+{
+    if (((decoder *)common)->jpeg.input_scan_number > MOST_SCANS)
+        escape(common);
+}
+
 static wick_status explain(decoder *from)
 {
     const int code = from->errors.msg_code;
     const int detail = from->errors.msg_parm.i[0];
     const char *kind = NULL;
+    if (from->jpeg.input_scan_number > MOST_SCANS)
+        return wick_fail(WICK_BAD_INPUT, "JPEG with more than %d scans, which is the limit",
+                         MOST_SCANS);
     if (code == JERR_OUT_OF_MEMORY)
         return wick_fail_allocation();
     if (code == JWRN_JPEG_EOF)
@@ -49,6 +61,8 @@ static wick_status explain(decoder *from)
         kind = detail == 0xc3 || detail == 0xcb ? "lossless JPEG" : "hierarchical JPEG";
     else if (code == JERR_EMPTY_IMAGE && from->jpeg.image_width > 0)
         kind = "JPEG with its height in a DNL marker";
+    else if (code == JERR_FRACT_SAMPLE_NOTIMPL)
+        kind = "JPEG with fractional sampling";
     else if (code == JERR_UNKNOWN_MARKER && detail == 0xf7)
         kind = "JPEG-LS";
     if (kind)
@@ -64,7 +78,10 @@ static wick_status read_header(struct jpeg_decompress_struct *jpeg, wick_decodin
     jpeg_mem_src(jpeg, job->bytes, job->size);
     jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(jpeg, TRUE);
-    /* 12 bits get this far in libjpeg-turbo 3. */
+    /* These get this far in libjpeg-turbo 3, which can neither cut nor shrink a lossless image.
+     * Such a scan names a predictor where others name their first coefficient. */
+    if (!jpeg->progressive_mode && jpeg->Ss > 0 && jpeg->Se == 0)
+        ERREXIT1(jpeg, JERR_SOF_UNSUPPORTED, 0xc3);
     if (jpeg->data_precision != 8)
         ERREXIT1(jpeg, JERR_BAD_PRECISION, jpeg->data_precision);
     for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
@@ -72,9 +89,10 @@ static wick_status read_header(struct jpeg_decompress_struct *jpeg, wick_decodin
             wick_decoding_orient(job, marker->data + 6, marker->data_length - 6);
     WICK_TRY(
         wick_decoding_plan(job, jpeg->image_height, jpeg->image_width, jpeg->num_components == 1));
+    /* A check decodes all channels and all coefficients, and as few pixels as can be. */
+    const int64_t channels = job->wanted.c ? job->wanted.c : job->own.c;
     if (jpeg->num_components != 4)
-        jpeg->out_color_space = job->wanted.c == 3 ? JCS_RGB : JCS_GRAYSCALE;
-    /* A check decodes all coefficients, and as few pixels as can be. */
+        jpeg->out_color_space = channels == 3 ? JCS_RGB : JCS_GRAYSCALE;
     const float shrinks = job->wanted.c ? fminf(job->box.height / (float)job->stored.h,
                                                 job->box.width / (float)job->stored.w)
                                         : INFINITY;
@@ -119,6 +137,11 @@ static wick_status read_pixels(struct jpeg_decompress_struct *jpeg, wick_decodin
     if (job->wanted.c) {
         span(&box->top, &box->height, jpeg->scale_denom, job->stored.h, rows, &top, &rows);
         span(&box->left, &box->width, jpeg->scale_denom, job->stored.w, columns, &left, &columns);
+        /* libjpeg-turbo 2 leaves colours unset when it cuts and shrinks 4x2 or 2x4 sampling. */
+        if (jpeg->max_h_samp_factor * jpeg->max_v_samp_factor == 8) {
+            left = 0;
+            columns = jpeg->output_width;
+        }
         jpeg_crop_scanline(jpeg, &left, &columns);
         if (top > 0)
             jpeg_skip_scanlines(jpeg, top);
@@ -144,12 +167,13 @@ static wick_status try_decoding(decoder *from, wick_decoding *job)
     if (setjmp(from->escape))
         return explain(from);
     jpeg_create_decompress(&from->jpeg);
+    from->jpeg.progress = &from->progress;
     return read_pixels(&from->jpeg, job);
 }
 
 wick_status wick_jpeg_decode(wick_decoding *job)
 {
-    decoder from = {0};
+    decoder from = {.progress.progress_monitor = watch_scans};
     from.jpeg.err = jpeg_std_error(&from.errors);
     from.errors.error_exit = escape;
     from.errors.emit_message = watch_warnings;

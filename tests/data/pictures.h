@@ -36,9 +36,10 @@ static inline void put_grey(const char *path, int grey)
     put_png(path, pixels, wick_shape_images(1, 1, SIDE, SIDE));
 }
 
-/* Four channels are CMYK. `orientation` is EXIF's, or 0. */
-static inline void put_jpeg(const char *path, const uint8_t *pixels, wick_shape shape,
-                            int orientation, bool progressive)
+/* Four channels are CMYK. `orientation` is EXIF's, or 0. `sampling` is the first channel's, or
+ * zeros for the usual one. */
+static inline void put_sampled_jpeg(const char *path, const uint8_t *pixels, wick_shape shape,
+                                    int orientation, bool progressive, wick_pair sampling)
 {
     struct jpeg_error_mgr faults;
     struct jpeg_compress_struct jpeg = {.err = jpeg_std_error(&faults)};
@@ -52,6 +53,10 @@ static inline void put_jpeg(const char *path, const uint8_t *pixels, wick_shape 
     jpeg.in_color_space = shape.c == 1 ? JCS_GRAYSCALE : shape.c == 3 ? JCS_RGB : JCS_CMYK;
     jpeg_set_defaults(&jpeg);
     jpeg_set_quality(&jpeg, 98, TRUE);
+    if (sampling.height) {
+        jpeg.comp_info[0].v_samp_factor = sampling.height;
+        jpeg.comp_info[0].h_samp_factor = sampling.width;
+    }
     if (progressive)
         jpeg_simple_progression(&jpeg);
     jpeg_start_compress(&jpeg, TRUE);
@@ -65,6 +70,12 @@ static inline void put_jpeg(const char *path, const uint8_t *pixels, wick_shape 
     jpeg_destroy_compress(&jpeg);
     put_file(path, bytes, size);
     free(bytes);
+}
+
+static inline void put_jpeg(const char *path, const uint8_t *pixels, wick_shape shape,
+                            int orientation, bool progressive)
+{
+    put_sampled_jpeg(path, pixels, shape, orientation, progressive, (wick_pair){0, 0});
 }
 
 /* Noise in colour, which differs with the seed. */

@@ -81,6 +81,45 @@ static void a_crop_is_that_of_the_batch_op(void **state)
     }
 }
 
+static void colours_survive_cutting_and_shrinking_at_any_sampling(void **state)
+{
+    enum { ROWS = 128, COLUMNS = 256 };
+    static uint8_t orange[ROWS * COLUMNS * 3];
+    for (int i = 0; i < WICK_LENGTH(orange); i++)
+        orange[i] = (uint8_t)(200 >> i % 3);
+    const wick_pair samplings[] = {{2, 4}, {4, 2}, {1, 1}, {1, 2}, {2, 1}, {2, 2}, {1, 4}, {2, 3}};
+    for (int i = 0; i < WICK_LENGTH(samplings); i++) {
+        put_sampled_jpeg("a.jpg", orange, wick_shape_images(1, 3, ROWS, COLUMNS), 0, false,
+                         samplings[i]);
+        for (int side = TALL; side >= 8; side /= 2)
+            assert_pixels("a.jpg", wick_shape_images(1, 3, side, side), orange, 1);
+    }
+}
+
+/* Each of these scans takes a few bytes, and a pass over the whole image. */
+static void a_jpeg_has_at_most_500_scans(void **state)
+{
+    static const char start[] = "\xff\xd8\xff\xc2\0\x0b\x08\0\x08\0\x08\1\1\x11\0"
+                                "\xff\xc4\0\x14\0\1\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+                                "\xff\xdb\0\x43\0"
+                                "1111111111111111111111111111111111111111111111111111111111111111";
+    static const char scan[] = "\xff\xda\0\x08\1\1\0\0\0\0\x7f";
+    for (int count = 500; count <= 501; count++) {
+        wick_shape shape;
+        put_literal("a.jpg", start);
+        FILE *file = fopen("a.jpg", "ab");
+        assert_non_null(file);
+        for (int i = 0; i < count; i++)
+            fwrite(scan, 1, sizeof scan - 1, file);
+        fputs("\xff\xd9", file);
+        assert_int_equal(fclose(file), 0);
+        if (count == 500)
+            assert_ok(wick_image_check("a.jpg", &shape));
+        else
+            assert_bad("a.jpg", "more than 500 scans");
+    }
+}
+
 static void other_files_are_refused_by_name(void **state)
 {
     put_literal("a.jpg", "");
@@ -92,6 +131,11 @@ static void other_files_are_refused_by_name(void **state)
     put_literal("a.jpg",
                 "\xff\xd8\xff\xc1\0\x0b\x0c\0\1\0\1\1\1\x11\0\xff\xda\0\x08\1\1\0\0\x3f\0");
     assert_bad("a.jpg", "12-bit JPEG");
+    put_literal("a.jpg", "\xff\xd8\xff\xc3\0\x0b\x08\0\1\0\1\1\1\x11\0\xff\xda\0\x08\1\1\0\1\0\0");
+    assert_bad("a.jpg", "lossless JPEG");
+    put_literal("a.jpg", "\xff\xd8\xff\xc0\0\x11\x08\0\1\0\1\3\1\x31\0\2\x21\0\3\x21\0"
+                         "\xff\xda\0\x0c\3\1\0\2\0\3\0\0\x3f\0");
+    assert_bad("a.jpg", "JPEG with fractional sampling");
     assert_bad("missing.jpg", "No such file");
 }
 
@@ -140,6 +184,8 @@ int main(void)
         IN_NEW_FOLDER(photos_come_upright),
         IN_NEW_FOLDER(colours_are_right),
         IN_NEW_FOLDER(a_crop_is_that_of_the_batch_op),
+        IN_NEW_FOLDER(colours_survive_cutting_and_shrinking_at_any_sampling),
+        IN_NEW_FOLDER(a_jpeg_has_at_most_500_scans),
         IN_NEW_FOLDER(other_files_are_refused_by_name),
         IN_NEW_FOLDER(a_huge_header_is_refused_at_once),
         IN_NEW_FOLDER(no_cut_file_loads),
