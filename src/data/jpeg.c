@@ -8,8 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <jerror.h>
 #include <jpeglib.h>
+/* Second, since its codes are numbered by the version that the first defines. */
+#include <jerror.h>
 
 /* The decoder's own shrinking barely filters, so it leaves at least this factor to wick_resize. */
 enum { LEAST_RESIZE = 2 };
