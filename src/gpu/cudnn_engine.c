@@ -87,12 +87,17 @@ static void consider(wick_descriptor configuration, unsigned inexact, wick_cudnn
         engines->names[engines->count++] = name;
 }
 
+/* Before 9.8, cuDNN plans only for a GPU at hand, and lacks the names of these attributes. */
+#if CUDNN_VERSION >= 90800
 static void set_properties(wick_cudnn_scope *scope, const wick_cudnn_target *target,
                            wick_descriptor descriptor, cudnnBackendAttributeName_t name)
 {
     if (target->properties)
         wick_cudnn_attach(scope, descriptor, name, target->properties);
 }
+#else
+#define set_properties(scope, target, descriptor, name) ((void)0)
+#endif
 
 wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv *conv,
                                cudnnBackendHeurMode_t mode, int most, wick_cudnn_engines *engines)

@@ -4,6 +4,16 @@
 
 #include <stdio.h>
 
+#if CUDNN_VERSION < 90800
+
+int main(void)
+{
+    puts("skipped: planning without a GPU needs cuDNN 9.8");
+    return SKIPPED;
+}
+
+#else
+
 static wick_cudnn_scope scope;
 static wick_descriptor h100;
 
@@ -88,3 +98,5 @@ int main(void)
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     return wick_cudnn_close(&scope) == WICK_OK ? failed : 1;
 }
+
+#endif

@@ -273,7 +273,7 @@ DEVICE_FUNCTION void multiply_row(const geometry *g, const uint16_t *dy_row, con
         const uint16_t *from =
             dy_row + (lane / 16 * 8 + lane % 8) * DY_ROW + m * 16 + lane / 8 % 2 * 8;
         uint4 a = {};
-        SINCE_AMPERE("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
                      : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
                      : "r"((unsigned)__cvta_generic_to_shared(from))
                      : "memory");
@@ -399,14 +399,23 @@ static dim3 grid_of(const wick_gpu *gpu, const geometry *g, wick_conv_pass pass)
                 parts);
 }
 
+/* A later GPU also runs code that was compiled for Turing, in which these kernels only trap. */
+static bool is_compiled_since_ampere(void)
+{
+    cudaFuncAttributes kernel = {};
+    return wick_gpu_check(cudaFuncGetAttributes(&kernel, forward_kernel<__half>),
+                          "cudaFuncGetAttributes") == WICK_OK &&
+           kernel.ptxVersion >= 80;
+}
+
 int64_t wick_gpu_thin_scratch(const wick_gpu *gpu, const wick_conv *conv)
 {
     const wick_window *window = &conv->window;
-    if (gpu->capability < 80 || wick_precision_type(gpu->device.precision) == WICK_FLOAT32 ||
+    if (wick_precision_type(gpu->device.precision) == WICK_FLOAT32 ||
         conv->pass == WICK_DATA_GRADIENT || conv->channels > PIXEL || conv->groups != 1 ||
         conv->out_channels % WIDE || conv->out_channels > 4096 || window->dilation.height != 1 ||
         window->dilation.width != 1 || wick_shape_count(wick_conv_x_shape(conv)) > INT32_MAX ||
-        wick_shape_count(wick_conv_y_shape(conv)) > INT32_MAX)
+        wick_shape_count(wick_conv_y_shape(conv)) > INT32_MAX || !is_compiled_since_ampere())
         return -1;
     const geometry g = geometry_of(conv);
     if (g.groups > MOST_WARPS || shared_bytes_of(&g, conv->pass) > gpu->shared_bytes)
