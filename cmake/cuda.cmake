@@ -28,13 +28,21 @@ if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
   without_cuda("cuDNN 9 was not found (set CUDNN_ROOT to its folder)")
 endif()
 
-# This machine's GPUs; with none, the common ones from Turing on, and PTX for later ones.
+# This machine's GPUs. With none, or one that nvcc does not know, the common ones from Turing on,
+# and PTX for later ones.
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE capabilities RESULT_VARIABLE failed ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" architectures "${capabilities}")
   list(TRANSFORM architectures REPLACE "\\." "")
   list(REMOVE_DUPLICATES architectures)
+  list(FILTER architectures EXCLUDE REGEX "^([1-6].|7[0-4])$") # before Turing
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-arch OUTPUT_VARIABLE known)
+  foreach(architecture IN LISTS architectures)
+    if(NOT known MATCHES "compute_${architecture}\n")
+      set(failed TRUE)
+    endif()
+  endforeach()
   if(failed OR NOT architectures)
     set(architectures 75-real 80-real 90) # code for 8.0 also runs on 8.6 and 8.9
     if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
