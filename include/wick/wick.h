@@ -3,7 +3,7 @@
  * Open a runtime, describe a step as a graph, compile the graph to a program, and run it as often
  * as you like. Values cross this API as floats in PyTorch's layouts (NCHW, OIHW). Nothing here
  * prints or exits: a call that fails returns a status, and wick_last_error() says why. A runtime
- * and all that is made from it belong to one thread at a time. */
+ * and all that is made from it belong to the thread that opened it. */
 #ifndef WICK_WICK_H
 #define WICK_WICK_H
 

@@ -11,12 +11,17 @@
 _Static_assert(sizeof(ncclUniqueId) <= sizeof(wick_invitation), "an invitation holds NCCL's id");
 
 #define FUNCTIONS(EACH)                                                                            \
-    EACH(GetVersion)                                                                               \
-    EACH(GetUniqueId)                                                                              \
-    EACH(CommInitRank) EACH(CommAbort) EACH(AllReduce) EACH(GroupStart) EACH(GroupEnd)             \
-        EACH(GetErrorString) EACH(GetLastError)
-#define DECLARE(name) __typeof__(nccl##name) *(name);
-#define FIND(name) found = found && (*(void **)&nccl.name = dlsym(library, "nccl" #name));
+    EACH(GetVersion);                                                                              \
+    EACH(GetUniqueId);                                                                             \
+    EACH(CommInitRank);                                                                            \
+    EACH(CommAbort);                                                                               \
+    EACH(AllReduce);                                                                               \
+    EACH(GroupStart);                                                                              \
+    EACH(GroupEnd);                                                                                \
+    EACH(GetErrorString);                                                                          \
+    EACH(GetLastError);
+#define DECLARE(name) __typeof__(nccl##name) *(name)
+#define FIND(name) found = found && (*(void **)&nccl.name = dlsym(library, "nccl" #name))
 
 static struct {
     FUNCTIONS(DECLARE)

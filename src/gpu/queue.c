@@ -14,11 +14,19 @@ static wick_status wait(wick_device *device)
     return WICK_OK;
 }
 
-/* From ordinary host memory, CUDA has taken its own copy by the time this returns. */
 static wick_status copy(wick_device *device, void *to, const void *from, int64_t bytes)
 {
     WICK_CUDA(cudaMemcpyAsync(to, from, (size_t)bytes, cudaMemcpyDefault, stream_of(device)));
     return WICK_OK;
+}
+
+/* CUDA usually takes its own copy of memory that is not pinned, but does not promise to. */
+static wick_status upload(wick_device *device, void *to, const void *from, int64_t bytes)
+{
+    struct cudaPointerAttributes source;
+    WICK_CUDA(cudaPointerGetAttributes(&source, from));
+    WICK_TRY(copy(device, to, from, bytes));
+    return source.type == cudaMemoryTypeUnregistered ? wait(device) : WICK_OK;
 }
 
 static wick_status download(wick_device *device, void *to, const void *from, int64_t bytes)
@@ -160,7 +168,7 @@ static wick_status join(wick_device *device, int ticket)
 
 void wick_gpu_queue_functions(wick_device *device)
 {
-    device->upload = copy;
+    device->upload = upload;
     device->download = download;
     device->copy = copy;
     device->set = set;
