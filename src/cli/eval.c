@@ -162,9 +162,9 @@ static wick_status score(const wick_split *split, int64_t batch, job *work)
     work->verdicts = malloc((size_t)split->shape.n * sizeof *work->verdicts);
     if (!work->verdicts)
         return wick_fail_allocation();
-    WICK_TRY(wick_evaluation_open(work->runtime, &work->info, split, batch, &work->feed));
+    WICK_TRY(wick_evaluation_open(work->runtime, NULL, &work->info, split, batch, &work->feed));
     WICK_TRY(wick_weights_load(work->runtime, work->feed.step.graph, &work->weights));
-    WICK_TRY(wick_evaluate_each(&work->feed, NULL, NULL, &work->score, work->verdicts));
+    WICK_TRY(wick_evaluate(&work->feed, NULL, NULL, &work->score, work->verdicts));
     return wick_tally_count(split, work->verdicts, work->info.model->classes, &work->tally);
 }
 

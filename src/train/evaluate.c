@@ -39,15 +39,9 @@ wick_status wick_inference_fit(const wick_runtime *runtime, wick_step_spec *spec
     return wick_settle_batch(runtime, spec, spec->batch);
 }
 
-wick_status wick_evaluation_open(wick_runtime *runtime, const wick_weights_info *info,
-                                 const wick_split *split, int64_t batch, wick_feed *feed)
-{
-    return wick_evaluation_share(runtime, NULL, info, split, batch, feed);
-}
-
-wick_status wick_evaluation_share(wick_runtime *runtime, wick_ranks *ranks,
-                                  const wick_weights_info *info, const wick_split *split,
-                                  int64_t batch, wick_feed *feed)
+wick_status wick_evaluation_open(wick_runtime *runtime, wick_ranks *ranks,
+                                 const wick_weights_info *info, const wick_split *split,
+                                 int64_t batch, wick_feed *feed)
 {
     const int count = wick_ranks_count(ranks);
     *feed = (wick_feed){0};
@@ -133,9 +127,8 @@ static wick_status run_passes(wick_feed *feed, const volatile sig_atomic_t *stop
     return wick_runtime_read_state(runtime, state);
 }
 
-wick_status wick_evaluate_each(wick_feed *feed, wick_ranks *ranks,
-                               const volatile sig_atomic_t *stop, wick_score *score,
-                               wick_verdict *verdicts)
+wick_status wick_evaluate(wick_feed *feed, wick_ranks *ranks, const volatile sig_atomic_t *stop,
+                          wick_score *score, wick_verdict *verdicts)
 {
     wick_runtime *runtime = feed->step.program->runtime;
     wick_step_state before;
@@ -156,9 +149,4 @@ wick_status wick_evaluate_each(wick_feed *feed, wick_ranks *ranks,
     if (!isfinite(score->loss))
         return wick_fail(WICK_NOT_FINITE, "the loss in evaluation is not finite");
     return WICK_OK;
-}
-
-wick_status wick_evaluate(wick_feed *feed, const volatile sig_atomic_t *stop, wick_score *score)
-{
-    return wick_evaluate_each(feed, NULL, stop, score, NULL);
 }

@@ -27,18 +27,13 @@ wick_score wick_metrics_score(wick_metrics metrics);
 /* Lowers the step's batch until it fits. */
 wick_status wick_inference_fit(const wick_runtime *runtime, wick_step_spec *spec);
 /* Compiles inference at that batch, or at the largest below it that fits and that the split fills.
- * Close the feed even after a failure. */
-wick_status wick_evaluation_open(wick_runtime *runtime, const wick_weights_info *info,
-                                 const wick_split *split, int64_t batch, wick_feed *feed);
-/* The same, for this rank's share of the split. */
-wick_status wick_evaluation_share(wick_runtime *runtime, wick_ranks *ranks,
-                                  const wick_weights_info *info, const wick_split *split,
-                                  int64_t batch, wick_feed *feed);
-/* Leaves the step's state as it was. Gives WICK_INTERRUPTED once `stop`, if given, is set. */
-wick_status wick_evaluate(wick_feed *feed, const volatile sig_atomic_t *stop, wick_score *score);
-/* The same, with a verdict for each sample of the split. Every rank gets the whole result. */
-wick_status wick_evaluate_each(wick_feed *feed, wick_ranks *ranks,
-                               const volatile sig_atomic_t *stop, wick_score *score,
-                               wick_verdict *verdicts);
+ * Each rank, if there are any, takes its share. Close the feed even after a failure. */
+wick_status wick_evaluation_open(wick_runtime *runtime, wick_ranks *ranks,
+                                 const wick_weights_info *info, const wick_split *split,
+                                 int64_t batch, wick_feed *feed);
+/* Gives every rank the score and, unless `verdicts` is NULL, one for each sample. Leaves the step's
+ * state as it was. Gives WICK_INTERRUPTED once `stop`, if given, is set. */
+wick_status wick_evaluate(wick_feed *feed, wick_ranks *ranks, const volatile sig_atomic_t *stop,
+                          wick_score *score, wick_verdict *verdicts);
 
 #endif

@@ -72,11 +72,12 @@ static wick_status evaluate(wick_runtime *runtime, const wick_step_spec *spec)
     split.labels = calloc((size_t)spec->batch, sizeof *split.labels);
     wick_feed feed = {0};
     wick_score score;
-    wick_status status = split.images && split.labels
-                             ? wick_evaluation_open(runtime, &info, &split, spec->batch, &feed)
-                             : wick_fail_allocation();
+    wick_status status =
+        split.images && split.labels
+            ? wick_evaluation_open(runtime, NULL, &info, &split, spec->batch, &feed)
+            : wick_fail_allocation();
     if (status == WICK_OK)
-        status = wick_evaluate(&feed, NULL, &score);
+        status = wick_evaluate(&feed, NULL, NULL, &score, NULL);
     wick_feed_close(&feed);
     free(split.images);
     free(split.labels);

@@ -41,12 +41,12 @@ static inline void scored_create(scored *job, int classes, int count, const char
 
 static inline void scored_open(scored *job, int64_t batch)
 {
-    assert_ok(wick_evaluation_open(job->runtime, &job->info, &job->split, batch, &job->feed));
+    assert_ok(wick_evaluation_open(job->runtime, NULL, &job->info, &job->split, batch, &job->feed));
 }
 
 static inline void scored_run(scored *job)
 {
-    assert_ok(wick_evaluate_each(&job->feed, NULL, NULL, &job->score, job->verdicts));
+    assert_ok(wick_evaluate(&job->feed, NULL, NULL, &job->score, job->verdicts));
 }
 
 static inline void scored_free(scored *job)

@@ -48,7 +48,7 @@ static int check(int classes, int count, int batch, bool room, wick_options opti
     real_download = job.runtime->device->download;
     job.runtime->device->download = count_download;
     downloads = 0;
-    assert_ok(wick_evaluate(&job.feed, NULL, &job.score));
+    assert_ok(wick_evaluate(&job.feed, NULL, NULL, &job.score, NULL));
     downloads = -downloads;
     const int64_t allocated = job.runtime->allocated_bytes;
     scored_run(&job);

@@ -101,9 +101,9 @@ static wick_score score_file(const char *path, const wick_split *split, int64_t 
     assert_ok(wick_runtime_open(&options, &runtime));
     assert_ok(wick_safetensors_open(path, &file));
     assert_ok(wick_weights_info_read(&file, &info));
-    assert_ok(wick_evaluation_open(runtime, &info, split, batch, &feed));
+    assert_ok(wick_evaluation_open(runtime, NULL, &info, split, batch, &feed));
     assert_ok(wick_weights_load(runtime, feed.step.graph, &file));
-    assert_ok(wick_evaluate(&feed, NULL, &score));
+    assert_ok(wick_evaluate(&feed, NULL, NULL, &score, NULL));
     wick_feed_close(&feed);
     wick_weights_info_free(&info);
     wick_safetensors_close(&file);
@@ -232,7 +232,7 @@ static void an_interrupted_run_saves_its_weights(void **state)
     job.stop_in_epoch = 1;
     assert_fails(train(&job), WICK_INTERRUPTED, "interrupted after step 1;");
     wick_score score;
-    assert_ok(wick_evaluate(&job.trainer.val, NULL, &score));
+    assert_ok(wick_evaluate(&job.trainer.val, NULL, NULL, &score, NULL));
     assert_same_score(score_file("runs/tiny-1/weights.safetensors", job.trainer.val.split, 16),
                       score);
     finish(&job);

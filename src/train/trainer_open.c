@@ -1,0 +1,209 @@
+/* All that comes before a run's first step: its batch and length, its place, and its folder. */
+#include "train/fit.h"
+#include "train/likeness.h"
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Classes beyond the set's get numbers. One allocation holds the list and those texts. */
+static wick_status name_classes(const wick_dataset *set, wick_weights_info *info)
+{
+    enum { LONGEST = 32 };
+    const int64_t count = info->model->classes;
+    info->class_names = (char **)malloc((size_t)count * (sizeof(char *) + LONGEST));
+    if (!info->class_names)
+        return wick_fail_allocation();
+    memcpy((void *)info->class_names, (void *)set->class_names,
+           (size_t)set->classes * sizeof(char *));
+    const char *prefix = wick_dataset_is_numbered(set) ? "" : "unused ";
+    for (int64_t i = set->classes; i < count; i++) {
+        info->class_names[i] = (char *)(info->class_names + count) + i * LONGEST;
+        snprintf(info->class_names[i], LONGEST, "%s%" PRId64, prefix, i);
+    }
+    return WICK_OK;
+}
+
+/* Every rank gets the largest share that fits on all. */
+static wick_status find_largest_batch(const wick_trainer *trainer, int64_t samples, int64_t unit,
+                                      wick_step_spec *spec)
+{
+    wick_ranks *ranks = trainer->training.ranks;
+    const int count = wick_ranks_count(ranks);
+    spec->share.whole = ranks ? samples : 0;
+    WICK_TRY(wick_settle_batch(trainer->runtime, spec, wick_max(samples / count, 1)));
+    WICK_TRY(wick_ranks_least(ranks, &spec->batch));
+    spec->batch = wick_min(count * (spec->batch - (ranks ? spec->batch % unit : 0)), samples);
+    return WICK_OK;
+}
+
+/* Leaves this rank's share in the spec. */
+static wick_status plan_batch(const wick_trainer *trainer, int64_t samples, wick_step_spec *spec)
+{
+    const wick_runtime *runtime = trainer->runtime;
+    const int64_t unit = spec->augment.mixup > 0 ? 2 : 1; /* mixup pairs neighbours */
+    if (spec->batch > samples) {
+        spec->batch = samples;
+        wick_runtime_notice(runtime, "the batch is lowered to %" PRId64 ", the whole training set",
+                            samples);
+    }
+    const int64_t asked = spec->optimizer.accumulate;
+    if (spec->batch == WICK_BATCH_MAX)
+        WICK_TRY(find_largest_batch(trainer, samples, unit, spec));
+    spec->optimizer.accumulate = wick_min(asked, wick_divide_up(samples, spec->batch));
+    if (spec->optimizer.accumulate < asked)
+        wick_runtime_notice(runtime, "accumulate is lowered to %" PRId64 ", a whole epoch",
+                            spec->optimizer.accumulate);
+    WICK_TRY(wick_ranks_share(trainer->training.ranks, unit, &spec->batch, &spec->share));
+    return wick_settle_batch(runtime, spec, samples);
+}
+
+/* Fixes the batch and the length of the run, and gives the step that they make. */
+static wick_status plan_run(wick_trainer *trainer, const wick_split *split, wick_step_spec *spec)
+{
+    const wick_recipe *recipe = &trainer->info.model->recipe;
+    *spec = (wick_step_spec){.model = trainer->info.model,
+                             .mode = WICK_TRAINING,
+                             .batch = recipe->batch,
+                             .optimizer = wick_recipe_optimizer(recipe, 1),
+                             .label_smoothing = (float)recipe->label_smoothing,
+                             .augment = recipe->augment,
+                             .sync_batchnorm = trainer->training.sync_batchnorm,
+                             .source = WICK_STREAMED,
+                             .images = split->shape,
+                             .standardization = trainer->info.standardization};
+    WICK_TRY(plan_batch(trainer, split->shape.n, spec));
+    const int64_t passes = wick_feed_passes(spec, split);
+    const int64_t accumulate = spec->optimizer.accumulate;
+    trainer->steps = recipe->steps ? recipe->steps * accumulate : recipe->epochs * passes;
+    trainer->epochs = wick_divide_up(trainer->steps, passes);
+    spec->optimizer = wick_recipe_optimizer(recipe, trainer->steps / accumulate);
+    spec->optimizer.accumulate = accumulate;
+    trainer->optimizer = spec->optimizer;
+    return WICK_OK;
+}
+
+static int64_t hash_labels(const wick_split *split)
+{
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < split->shape.n; i++)
+        hash = wick_random_bits(hash, (uint64_t)split->labels[i] + 1);
+    return (int64_t)(hash >> 1);
+}
+
+/* Starts at the beginning, or where the checkpoint is. */
+static wick_status find_position(wick_trainer *trainer, wick_step_spec *spec)
+{
+    const wick_training *training = &trainer->training;
+    const wick_split *split = &training->set->splits[WICK_TRAIN];
+    wick_position *at = &trainer->at;
+    const int64_t data = at->data = hash_labels(split);
+    if (training->resume) {
+        WICK_TRY(wick_checkpoint_position(training->weights, at));
+        if (at->data != data)
+            return wick_fail(WICK_BAD_INPUT,
+                             "the training set is not the one that this run began with; give that "
+                             "as --data, or start a new run with --weights %s",
+                             training->out);
+        training->model->recipe.batch = at->batch;
+        training->model->recipe.accumulate = at->accumulate;
+    } else {
+        WICK_TRY(wick_runtime_read_state(trainer->runtime, &at->state));
+    }
+    WICK_TRY(plan_run(trainer, split, spec));
+    at->batch = wick_share_whole(spec->share, spec->batch);
+    at->accumulate = spec->optimizer.accumulate;
+    const int64_t step = trainer->first_step = at->state.batches;
+    const bool stops = training->stop_after && training->stop_after <= step;
+    if (stops || trainer->steps < step)
+        return wick_fail(WICK_BAD_INPUT, "the run is at step %" PRId64 " already; %s", step,
+                         stops ? "--stop-after must be later" : "it cannot be made shorter");
+    return WICK_OK;
+}
+
+/* Tuning takes seconds, so a file that does not match is refused before it. */
+static wick_status check_weights(const wick_trainer *trainer, const wick_step_spec *spec)
+{
+    wick_step step;
+    WICK_TRY(wick_step_build(trainer->runtime, spec, &step));
+    wick_text notice;
+    const wick_status status =
+        wick_weights_adopt(NULL, step.graph, trainer->training.weights, &notice);
+    wick_step_free(&step);
+    return status;
+}
+
+static wick_status load_weights(wick_trainer *trainer)
+{
+    const wick_safetensors *file = trainer->training.weights;
+    const wick_graph *graph = trainer->train.step.graph;
+    WICK_TRY(wick_weights_counted(graph, file, &trainer->counted));
+    if (trainer->training.resume) {
+        WICK_TRY(wick_weights_load(trainer->runtime, graph, file));
+        return wick_checkpoint_restore(trainer->runtime, graph, file, &trainer->at);
+    }
+    wick_text notice;
+    WICK_TRY(wick_weights_adopt(trainer->runtime, graph, file, &notice));
+    if (*notice.text)
+        wick_runtime_notice(trainer->runtime, "%s", notice.text);
+    return WICK_OK;
+}
+
+static wick_status open_folder(wick_trainer *trainer)
+{
+    const wick_training *training = &trainer->training;
+    if (!wick_ranks_lead(training->ranks))
+        return WICK_OK;
+    /* The CPU has no idle core to write with, and its memory is the plan's. */
+    trainer->saver.in_background = !wick_runs_on_cpu(trainer->runtime);
+    WICK_TRY(wick_run_folder_create(training->out, training->model->name, training->set->path,
+                                    &trainer->folder));
+    if (!training->resume)
+        return wick_run_folder_check(trainer->folder.path.text, training->overwrite);
+    /* An epoch that --steps cut short is scored again once the run is longer. */
+    const int64_t scored = trainer->at.scored;
+    return wick_run_folder_resume(&trainer->folder, scored == trainer->steps
+                                                        ? trainer->epochs
+                                                        : scored / trainer->train.passes);
+}
+
+wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *training,
+                              wick_trainer *trainer)
+{
+    *trainer = (wick_trainer){.training = *training, .runtime = runtime, .steps_per_poll = 1};
+    const wick_dataset *set = training->set;
+    trainer->info =
+        (wick_weights_info){.model = training->model, .standardization = training->standardization};
+    if (training->model->classes < set->classes)
+        return wick_fail(WICK_BAD_INPUT,
+                         "the data set has %" PRId64 " classes, and the model only %" PRId64,
+                         set->classes, training->model->classes);
+    WICK_TRY(name_classes(set, &trainer->info));
+    WICK_TRY(wick_check_ranks_alike(runtime, training));
+    WICK_TRY(wick_ranks_connect(training->ranks, runtime));
+    wick_step_spec spec;
+    WICK_TRY(find_position(trainer, &spec));
+    if (training->weights)
+        WICK_TRY(check_weights(trainer, &spec));
+    WICK_TRY(wick_feed_open(runtime, spec, &set->splits[WICK_TRAIN], &trainer->train));
+    if (training->weights)
+        WICK_TRY(load_weights(trainer));
+    WICK_TRY(wick_evaluation_open(runtime, training->ranks, &trainer->info,
+                                  &set->splits[wick_dataset_held_out(set)], trainer->at.batch,
+                                  &trainer->val));
+    trainer->verdicts = calloc((size_t)trainer->val.split->shape.n, sizeof *trainer->verdicts);
+    return trainer->verdicts ? open_folder(trainer) : wick_fail_allocation();
+}
+
+void wick_trainer_close(wick_trainer *trainer)
+{
+    wick_saver_close(&trainer->saver);
+    wick_run_folder_close(&trainer->folder);
+    free(trainer->counted);
+    free(trainer->verdicts);
+    wick_feed_close(&trainer->val);
+    wick_feed_close(&trainer->train);
+    free((void *)trainer->info.class_names);
+    *trainer = (wick_trainer){0};
+}
