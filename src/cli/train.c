@@ -240,6 +240,8 @@ static wick_status train(cli_arguments *arguments, job *work)
     training.sync_batchnorm = cli_switch(arguments, "sync-batchnorm");
     WICK_TRY(cli_integer(arguments, "save-every", 1, INT32_MAX, &training.save_every));
     WICK_TRY(cli_integer(arguments, "stop-after", 1, INT64_MAX, &training.stop_after));
+    /* Loading can take minutes, which no rank should spend once another has failed. */
+    WICK_TRY(wick_ranks_agree(training.ranks, WICK_OK));
     WICK_TRY(open_data_and_device(arguments, work));
     training.model = work->model;
     WICK_TRY(standardize(arguments, work, &training));

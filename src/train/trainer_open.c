@@ -32,9 +32,12 @@ static wick_status find_largest_batch(const wick_trainer *trainer, int64_t sampl
     wick_ranks *ranks = trainer->training.ranks;
     const int count = wick_ranks_count(ranks);
     spec->share.whole = ranks ? samples : 0;
-    WICK_TRY(wick_settle_batch(trainer->runtime, spec, wick_max(samples / count, 1)));
+    const int64_t most = ranks ? wick_round_up(wick_divide_up(samples, count), unit) : samples;
+    WICK_TRY(wick_settle_batch(trainer->runtime, spec, most));
     WICK_TRY(wick_ranks_least(ranks, &spec->batch));
-    spec->batch = wick_min(count * (spec->batch - (ranks ? spec->batch % unit : 0)), samples);
+    /* If not even one unit fits, settling the share says so. */
+    if (ranks)
+        spec->batch = wick_min(count * unit * wick_max(spec->batch / unit, 1), samples);
     return WICK_OK;
 }
 

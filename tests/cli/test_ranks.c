@@ -170,6 +170,24 @@ static void one_ranks_failure_is_everyones(void **state)
     assert_int_equal(occurrences(errors, "not finite"), 1);
     write_text("flags1", "--memory-limit 8KiB");
     train(2, "plain.wick", 3, "rank 1: ");
+    /* The others hear of it before they load anything. */
+    write_text("flags1", "--weights absent");
+    train(2, "plain.wick", 2, "rank 1: absent");
+    assert_int_equal(occurrences(errors, "wick: using "), 0);
+}
+
+static void the_largest_batch_is_the_same_on_any_ranks(void **state)
+{
+    (void)state;
+    /* These leave 7 and 4 samples to train on. */
+    assert_int_equal(mkdir("few", 0700), 0);
+    write_split("few/train", 11);
+    for (int rank = 0; rank < 3; rank++)
+        write_text(wick_text_format("flags%d", rank).text, "--data few");
+    train(3, "plain.wick --batch max", 0, "");
+    assert_contains(errors, "at batch 7,");
+    write_split("few/train", 8);
+    train(3, "plain.wick --batch max --augment mixup", 2, "each of 3 ranks a pair");
 }
 
 static pid_t pid_of(int rank)
@@ -242,6 +260,7 @@ int main(int count, char **words)
         WITH_RANKS(a_checkpoint_resumes_on_other_ranks),
         WITH_RANKS(ranks_that_differ_are_refused),
         WITH_RANKS(one_ranks_failure_is_everyones),
+        WITH_RANKS(the_largest_batch_is_the_same_on_any_ranks),
         WITH_RANKS(losing_a_rank_ends_the_job),
         WITH_RANKS(without_mpi_ranks_do_not_train_alone),
     };
