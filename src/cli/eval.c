@@ -38,6 +38,13 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
     wick_path trained_on = {""};
     bool known = false;
     WICK_TRY(wick_run_data(work->weights.path, &trained_on, &known));
+    /* The embedded set's classes are numbers, and would match any names by position. */
+    const wick_dataset named = {.classes = work->info.model->classes,
+                                .class_names = work->info.class_names};
+    if (!path && !known && !wick_dataset_is_numbered(&named))
+        return wick_fail(WICK_BAD_INPUT,
+                         "%s is not in its run's folder, so its data set is unknown; give --data",
+                         work->weights.path);
     if (!path && !known)
         cli_notice("%s is not in its run's folder, so its data set is unknown; scoring the "
                    "embedded set, for want of --data",

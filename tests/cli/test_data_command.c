@@ -75,6 +75,8 @@ static void names_reach_eval_and_predict(void **state)
     expect(PHOTOS " --skip-bad --epochs 20", 0, "val accuracy 100.00%");
     expect("eval run --json" ON_CPU, 0, "\"count\": 4,");
     expect("predict run photos/light/01.png --json" ON_CPU, 0, "[{\"class\": \"light\"");
+    assert_int_equal(link("run/best.safetensors", "alone"), 0);
+    expect("eval alone" ON_CPU, 2, "give --data");
     put_grey("other/light/1.png", 170);
     expect("eval run --data other" ON_CPU, 0, "accuracy 100.00%");
     put_grey("other/lihgt/1.png", 170);
