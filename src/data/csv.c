@@ -236,8 +236,8 @@ static wick_status list_rows(cursor *from, row *header, row *next, wick_listing 
 
 wick_status wick_csv_read(const wick_lead *lead, wick_dataset *set)
 {
-    const bool gzipped = strncmp(lead->head, "\x1f\x8b", 2) == 0;
-    if (!lead->name || gzipped)
+    if (!lead->name || (lead->binary && !strcasestr(lead->name, ".csv")) ||
+        strncmp(lead->head, "\x1f\x8b", 2) == 0)
         return WICK_OK;
     char *text = NULL;
     size_t size = 0;

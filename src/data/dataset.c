@@ -45,6 +45,7 @@ static wick_status follow(const char *path, wick_lead *lead)
         return wick_fail(WICK_BAD_INPUT, "%s is neither a folder nor an ordinary file", path);
     const size_t size = fread(lead->head, 1, sizeof lead->head - 1, file);
     fclose(file);
+    lead->binary = strlen(lead->head) < size && !wick_is_utf16(lead->head);
     lead->name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     const char *parent = dirname(folder);
     memmove(folder, parent, strlen(parent) + 1);

@@ -123,12 +123,13 @@ wick_status wick_npz_read(const wick_lead *lead, wick_dataset *set)
 {
     if (strncmp(lead->head, "PK\3\4", 4) != 0)
         return WICK_OK;
-    char *bytes = NULL;
-    size_t size = 0;
-    WICK_TRY(wick_file_read(lead->path, (size_t)WICK_MAX_ELEMENTS, &bytes, &size));
+    /* Mapped, since it may be an archive of photos that is larger than memory. */
+    wick_mapping zip;
     reading state = {.set = set};
-    const wick_status status = wick_zip_each((const uint8_t *)bytes, size, read_member, &state);
-    free(bytes);
+    wick_status status = wick_file_map(lead->path, &zip);
+    if (status == WICK_OK)
+        status = wick_zip_each((const uint8_t *)zip.bytes, zip.size, read_member, &state);
+    wick_file_unmap(zip);
     if (status != WICK_OK)
         return wick_fail(status, "%s: %s", lead->path, wick_last_error());
     for (int kind = 0; kind < WICK_SPLIT_COUNT; kind++)

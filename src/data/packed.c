@@ -43,7 +43,7 @@ static wick_status read_split(const wick_safetensors *file, int kind, wick_datas
     split->offsets = malloc((size_t)sizes[0] * sizeof *split->offsets);
     if (!split->labels || !split->offsets)
         return wick_fail_allocation();
-    const int64_t start = (const char *)images->data - (const char *)file->mapping;
+    const int64_t start = (const char *)images->data - file->mapping.bytes;
     for (int64_t i = 0; i < sizes[0]; i++) {
         WICK_TRY(wick_check_label(file->path, wick_stored_integer(labels, i)));
         split->labels[i] = (int32_t)wick_stored_integer(labels, i);

@@ -162,6 +162,11 @@ static int64_t convert(const char *encoding, char *from, size_t size, char *to)
     return whole ? end - to : -1;
 }
 
+bool wick_is_utf16(const char *text)
+{
+    return strncmp(text, "\xff\xfe", 2) == 0 || strncmp(text, "\xfe\xff", 2) == 0;
+}
+
 wick_status wick_make_utf8(char **text, size_t *size)
 {
     size_t plain = 0;
@@ -172,8 +177,8 @@ wick_status wick_make_utf8(char **text, size_t *size)
     char *converted = malloc(3 * *size + 1);
     if (!converted)
         return wick_fail_allocation();
-    const bool wide = strncmp(*text, "\xff\xfe", 2) == 0 || strncmp(*text, "\xfe\xff", 2) == 0;
-    const char *const encodings[] = {wide ? "UTF-16" : "UTF-8", "WINDOWS-1252", "ISO-8859-1"};
+    const char *const encodings[] = {wick_is_utf16(*text) ? "UTF-16" : "UTF-8", "WINDOWS-1252",
+                                     "ISO-8859-1"};
     for (int i = 0; i < WICK_LENGTH(encodings); i++) {
         const int64_t length = convert(encodings[i], *text, *size, converted);
         if (length >= 0) {

@@ -9,7 +9,8 @@ typedef struct {
     const char *path;
     wick_path folder; /* the path itself, or the folder that holds the file */
     const char *name; /* the file's; NULL for a folder */
-    char head[16];    /* the file's first bytes, and then zeros */
+    char head[512];   /* the file's first bytes, and then zeros */
+    bool binary;      /* those have a zero byte, and are not UTF-16 */
     const wick_data_options *options;
 } wick_lead;
 
@@ -69,6 +70,8 @@ wick_status wick_each_name(const char *folder, wick_status (*visit)(void *, cons
                            void *context);
 /* Replaces text that is UTF-16 with a mark, or is not UTF-8 and so is taken for Windows-1252. */
 wick_status wick_make_utf8(char **text, size_t *size);
+/* By its byte order mark. */
+bool wick_is_utf16(const char *text);
 /* For qsort and bsearch, on anything that begins with a string. */
 int wick_compare_names(const void *a, const void *b);
 

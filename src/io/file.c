@@ -7,6 +7,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -27,10 +28,20 @@ bool wick_same_file(const char *path, const char *other)
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+static wick_status too_large(const char *path, size_t limit)
+{
+    return wick_fail(WICK_BAD_INPUT, "%s is larger than the limit of %s", path,
+                     wick_text_bytes((int64_t)limit).text);
+}
+
 /* Grows the buffer as it goes, since a pipe does not know its length. */
 static wick_status read_stream(FILE *stream, const char *path, size_t limit, char **contents,
                                size_t *size)
 {
+    struct stat about;
+    if (fstat(fileno(stream), &about) == 0 && S_ISREG(about.st_mode) &&
+        (size_t)about.st_size > limit)
+        return too_large(path, limit);
     for (size_t room = 1 << 16;; room *= 2) {
         room = room > limit ? limit + 1 : room;
         char *larger = realloc(*contents, room + 1);
@@ -42,8 +53,7 @@ static wick_status read_stream(FILE *stream, const char *path, size_t limit, cha
         if (ferror(stream))
             return wick_fail(WICK_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
         if (*size > limit)
-            return wick_fail(WICK_BAD_INPUT, "%s is larger than the limit of %s", path,
-                             wick_text_bytes((int64_t)limit).text);
+            return too_large(path, limit);
         if (*size < room)
             return WICK_OK;
     }
@@ -63,6 +73,39 @@ wick_status wick_file_read(const char *path, size_t limit, char **contents, size
         *contents = NULL;
     }
     return status;
+}
+
+static wick_status map(int descriptor, wick_mapping *mapping)
+{
+    struct stat about;
+    if (descriptor < 0 || fstat(descriptor, &about) != 0)
+        return wick_fail(WICK_BAD_INPUT, "%s", strerror(errno));
+    if (!S_ISREG(about.st_mode))
+        return wick_fail(WICK_BAD_INPUT, "expected a file, not a folder or a pipe");
+    if (about.st_size == 0)
+        return WICK_OK;
+    const void *bytes = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (bytes == MAP_FAILED)
+        return wick_fail(WICK_FAILED, "cannot map it: %s", strerror(errno));
+    *mapping = (wick_mapping){bytes, (size_t)about.st_size};
+    return WICK_OK;
+}
+
+wick_status wick_file_map(const char *path, wick_mapping *mapping)
+{
+    *mapping = (wick_mapping){0};
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
+    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    const wick_status status = map(descriptor, mapping);
+    if (descriptor >= 0)
+        close(descriptor);
+    return status;
+}
+
+void wick_file_unmap(wick_mapping mapping)
+{
+    if (mapping.bytes)
+        munmap((void *)mapping.bytes, mapping.size);
 }
 
 static wick_status write_failure(wick_status status, const char *path)

@@ -22,6 +22,15 @@ bool wick_same_file(const char *path, const char *other);
  * `contents`. One that is unreadable, or longer than `limit` bytes, is WICK_BAD_INPUT. */
 wick_status wick_file_read(const char *path, size_t limit, char **contents, size_t *size);
 
+typedef struct {
+    const char *bytes; /* NULL if there are none */
+    size_t size;
+} wick_mapping;
+
+/* Costs memory only for the parts that are read. An error's message leaves the path out. */
+wick_status wick_file_map(const char *path, wick_mapping *mapping);
+void wick_file_unmap(wick_mapping mapping);
+
 /* A file being written under a temporary name, beside its final one. */
 typedef struct {
     char path[PATH_MAX], temporary[PATH_MAX];

@@ -52,8 +52,7 @@ typedef struct {
     wick_stored_tensor *tensors; /* sorted by name if opened; otherwise in the order added */
     int count;
     struct cJSON *metadata; /* an object of strings, or NULL */
-    void *mapping;
-    size_t mapped_bytes;
+    wick_mapping mapping;
 } wick_safetensors;
 
 /* Maps the file and checks all of its structure. Any fault in it is WICK_BAD_INPUT. */

@@ -2,35 +2,13 @@
 #include "io/json.h"
 #include "io/safetensors.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 /* JSON's numbers are doubles, which hold every whole number up to here. */
 #define LARGEST_SIZE 0x1p53
-
-static wick_status map(wick_safetensors *file, int descriptor)
-{
-    struct stat found;
-    if (descriptor < 0 || fstat(descriptor, &found) != 0)
-        return wick_fail(WICK_BAD_INPUT, "%s", strerror(errno));
-    if (!S_ISREG(found.st_mode))
-        return wick_fail(WICK_BAD_INPUT, "expected a safetensors file, not a folder or a pipe");
-    if (found.st_size < (off_t)sizeof(uint64_t))
-        return wick_fail(WICK_BAD_INPUT, "too short to be a safetensors file");
-    void *mapping = mmap(NULL, (size_t)found.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (mapping == MAP_FAILED)
-        return wick_fail(WICK_FAILED, "cannot map it: %s", strerror(errno));
-    file->mapping = mapping;
-    file->mapped_bytes = (size_t)found.st_size;
-    return WICK_OK;
-}
 
 /* Returns how many there are, or -1 unless the list holds at most `most` whole numbers. */
 static int read_sizes(const cJSON *entry, const char *key, int most, int64_t *sizes)
@@ -147,7 +125,7 @@ static wick_status check_layout(wick_safetensors *file, const char *data)
                              file->tensors[i].name);
         data += wick_stored_bytes(&file->tensors[i]);
     }
-    if (data != (const char *)file->mapping + file->mapped_bytes)
+    if (data != file->mapping.bytes + file->mapping.size)
         return wick_fail(WICK_BAD_INPUT, "there are stray bytes after the last tensor");
     sort(file, by_name);
     for (int i = 1; i < file->count; i++)
@@ -159,10 +137,12 @@ static wick_status check_layout(wick_safetensors *file, const char *data)
 static wick_status read_header(wick_safetensors *file)
 {
     uint64_t length = 0;
-    memcpy(&length, file->mapping, sizeof length);
-    const char *text = (const char *)file->mapping + sizeof length;
-    const size_t room = file->mapped_bytes - sizeof length;
-    if (memcmp(file->mapping, "PK\3\4", 4) == 0)
+    if (file->mapping.size < sizeof length)
+        return wick_fail(WICK_BAD_INPUT, "too short to be a safetensors file");
+    memcpy(&length, file->mapping.bytes, sizeof length);
+    const char *text = file->mapping.bytes + sizeof length;
+    const size_t room = file->mapping.size - sizeof length;
+    if (memcmp(file->mapping.bytes, "PK\3\4", 4) == 0)
         return wick_fail(WICK_BAD_INPUT, "this is a zip file, as torch.save writes; use "
                                          "safetensors.torch.save_file instead");
     if (room > 0 && *text != '{')
@@ -187,11 +167,7 @@ wick_status wick_safetensors_open(const char *path, wick_safetensors *file)
     *file = (wick_safetensors){.path = strdup(path)};
     if (!file->path)
         return wick_fail_allocation();
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer. */
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    wick_status status = map(file, descriptor);
-    if (descriptor >= 0)
-        close(descriptor);
+    wick_status status = wick_file_map(path, &file->mapping);
     if (status == WICK_OK)
         status = read_header(file);
     if (status != WICK_OK) {
@@ -208,8 +184,7 @@ void wick_safetensors_close(wick_safetensors *file)
     free(file->tensors);
     free(file->path);
     cJSON_Delete(file->metadata);
-    if (file->mapping)
-        munmap(file->mapping, file->mapped_bytes);
+    wick_file_unmap(file->mapping);
     *file = (wick_safetensors){0};
 }
 

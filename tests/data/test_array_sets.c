@@ -90,6 +90,19 @@ static void a_damaged_npz_is_never_misread(void **state)
     free(bytes);
 }
 
+/* The files are sparse: reading one through would take minutes, and all of the memory. */
+static void a_huge_archive_is_refused_unread(void **state)
+{
+    const char *const cases[][3] = {{"a.zip", "PK\3\4", "cut short or damaged"},
+                                    {"a.tar", "photos/", "unpack any archive"},
+                                    {"a.csv", "a.jpg,cat", "larger than the limit of 1.00 GiB"}};
+    for (int i = 0; i < WICK_LENGTH(cases); i++) {
+        put_file(cases[i][0], cases[i][1], strlen(cases[i][1]));
+        assert_int_equal(truncate(cases[i][0], (off_t)1 << 38), 0);
+        assert_no_set(cases[i][0], cases[i][2]);
+    }
+}
+
 static void put_packed(wick_stored_type type, int64_t label, const char *key, const char *value)
 {
     wick_safetensors file = {0};
@@ -130,6 +143,7 @@ int main(void)
         IN_NEW_FOLDER(cifar_has_planes_and_fine_labels),
         IN_NEW_FOLDER(numpy_and_packed_files_load),
         IN_NEW_FOLDER(a_damaged_npz_is_never_misread),
+        IN_NEW_FOLDER(a_huge_archive_is_refused_unread),
         IN_NEW_FOLDER(a_packed_set_is_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
