@@ -23,6 +23,8 @@ wick_status wick_grow(void **list, int64_t count, size_t size)
 
 wick_status wick_dataset_add_class(wick_dataset *set, const char *name)
 {
+    if (set->classes > WICK_MAX_LABEL)
+        return wick_fail(WICK_BAD_INPUT, "a data set may have at most 2^20 classes");
     WICK_TRY(WICK_GROW(set->class_names, set->classes));
     return (set->class_names[set->classes++] = strdup(name)) ? WICK_OK : wick_fail_allocation();
 }

@@ -6,8 +6,34 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* cJSON takes about 100 bytes for each value, and recurses for each level. */
+enum { MOST_VALUES = 1 << 21, MOST_DEPTH = 64 };
+
+static wick_status check_limits(const char *text, size_t length)
+{
+    int64_t values = 0;
+    int64_t depth = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < length; i++) {
+        quoted ^= text[i] == '"';
+        if (quoted) {
+            i += text[i] == '\\';
+            continue;
+        }
+        const bool opens = text[i] == '[' || text[i] == '{';
+        values += opens || text[i] == ',';
+        depth += opens - (text[i] == ']' || text[i] == '}');
+        if (values > MOST_VALUES || depth > MOST_DEPTH)
+            return wick_fail(WICK_BAD_INPUT, "its JSON is over the limit of %d values, %d deep",
+                             MOST_VALUES, MOST_DEPTH);
+    }
+    return WICK_OK;
+}
+
 wick_status wick_json_parse_bytes(const char *text, size_t length, cJSON **json)
 {
+    *json = NULL;
+    WICK_TRY(check_limits(text, length));
     const char *end = text;
     errno = 0;
     *json = cJSON_ParseWithLengthOpts(text, length, &end, false);

@@ -7,7 +7,8 @@
 #include <cJSON.h>
 #include <stddef.h>
 
-/* Fails only for want of memory. `json` is NULL unless all of the text is one value. */
+/* Fails only for want of memory, or for too many values or levels. `json` is NULL unless all of the
+ * text is one value. */
 wick_status wick_json_parse_bytes(const char *text, size_t length, cJSON **json);
 /* The text may be NULL. */
 wick_status wick_json_parse(const char *text, cJSON **json);

@@ -7,6 +7,25 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MOST_NAME_BYTES = 8 << 20 };
+
+/* The names go in the header of each saved file, and the first save is an epoch away. */
+static wick_status check_classes(const wick_dataset *set, int64_t classes)
+{
+    if (classes < set->classes)
+        return wick_fail(WICK_BAD_INPUT,
+                         "the data set has %" PRId64 " classes, and the model only %" PRId64,
+                         set->classes, classes);
+    size_t bytes = 0;
+    for (int64_t i = 0; i < set->classes; i++)
+        bytes += strlen(set->class_names[i]);
+    if (classes > WICK_MAX_LABEL + 1 || bytes > MOST_NAME_BYTES)
+        return wick_fail(WICK_BAD_INPUT,
+                         "a run may have at most 2^20 classes, with %s of names in all",
+                         wick_text_bytes(MOST_NAME_BYTES).text);
+    return WICK_OK;
+}
+
 /* Classes beyond the set's get numbers. One allocation holds the list and those texts. */
 static wick_status name_classes(const wick_dataset *set, wick_weights_info *info)
 {
@@ -178,10 +197,7 @@ wick_status wick_trainer_open(wick_runtime *runtime, const wick_training *traini
     const wick_dataset *set = training->set;
     trainer->info =
         (wick_weights_info){.model = training->model, .standardization = training->standardization};
-    if (training->model->classes < set->classes)
-        return wick_fail(WICK_BAD_INPUT,
-                         "the data set has %" PRId64 " classes, and the model only %" PRId64,
-                         set->classes, training->model->classes);
+    WICK_TRY(check_classes(set, training->model->classes));
     WICK_TRY(name_classes(set, &trainer->info));
     WICK_TRY(wick_check_ranks_alike(runtime, training));
     WICK_TRY(wick_ranks_connect(training->ranks, runtime));

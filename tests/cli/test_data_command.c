@@ -84,6 +84,13 @@ static void names_reach_eval_and_predict(void **state)
     put_grey("photos/Dark/1.png", 0);
     expect("train tiny.wick --data photos --skip-bad" ON_CPU, 0, "");
     assert_contains(errors, "\"Dark\" and \"dark\" are taken for two classes");
+    expect("train tiny.wick --data set --classes 2000000" ON_CPU, 2, "at most 2^20 classes");
+    FILE *list = fopen("long.csv", "w");
+    assert_non_null(list);
+    for (int row = 0; row < 400; row++)
+        fprintf(list, "other/light/1.png,%060000d\n", row / 2);
+    fclose(list);
+    expect("train tiny.wick --data long.csv" ON_CPU, 2, "8.00 MiB of names");
     put_grey("one/only/1.png", 170);
     expect("train tiny.wick --data one" ON_CPU, 2, "has only the class \"only\"");
 }

@@ -126,6 +126,29 @@ static void false_headers_are_refused(void **state)
     assert_fails(open_bytes("PK\3\4 and so on", 14), WICK_BAD_INPUT, "torch.save");
 }
 
+/* Repeats the piece within a list. */
+static void assert_json(const char *piece, size_t count, const char *words)
+{
+    const size_t step = strlen(piece);
+    const uint64_t length = 8 + step * count;
+    char *bytes = malloc(8 + length);
+    assert_non_null(bytes);
+    memcpy(bytes, &length, 8);
+    memcpy(bytes + 8, (char[8]){"{\"a\":  ["}, 8);
+    for (size_t i = 0; i < step * count; i++)
+        bytes[16 + i] = piece[i % step];
+    assert_fails(open_bytes(bytes, 8 + length), WICK_BAD_INPUT, words);
+    free(bytes);
+}
+
+static void json_has_limits(void **state)
+{
+    assert_json("[", 62, "not valid JSON");
+    assert_json("[", 63, "64 deep");
+    assert_json("\"\\\"[\",", 100, "not valid JSON");
+    assert_json("0,", 1 << 21, "2097152 values");
+}
+
 static void damage_is_never_worse_than_bad_input(void **state)
 {
     save_every_type("all");
@@ -149,6 +172,7 @@ int main(void)
         cmocka_unit_test(every_type_comes_back_aligned),
         cmocka_unit_test(a_source_must_fill_its_tensor),
         cmocka_unit_test(false_headers_are_refused),
+        cmocka_unit_test(json_has_limits),
         cmocka_unit_test(damage_is_never_worse_than_bad_input),
     };
     return cmocka_run_group_tests(tests, enter_workdir, leave_workdir);
