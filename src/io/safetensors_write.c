@@ -32,28 +32,11 @@ wick_status wick_safetensors_annotate(wick_safetensors *file, const char *key, c
     return cJSON_AddStringToObject(file->metadata, key, value) ? WICK_OK : wick_fail_allocation();
 }
 
-/* The length of the UTF-8 character that starts here, or 0 if none does. */
-static int character_length(const unsigned char *text)
-{
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (*text < 0x80)
-        return 1;
-    const int length = 1 + (*text >= 0xc0) + (*text >= 0xe0) + (*text >= 0xf0);
-    uint32_t code = *text & (0xffU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    const bool surrogate = code >= 0xd800 && code < 0xe000;
-    return length > 1 && code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
-}
-
 /* Other readers refuse the whole file over one Latin-1 letter in a comment or a folder's name. */
 static void make_utf8(char *text)
 {
     while (*text) {
-        const int length = character_length((const unsigned char *)text);
+        const int length = wick_utf8_length(text);
         if (length == 0)
             *text = '?';
         text += length;

@@ -3,6 +3,7 @@
 #include "tensor/text.h"
 
 #include <math.h>
+#include <string.h>
 
 /* A chart's size, and the edges of its plot. */
 enum { WIDTH = 720, HEIGHT = 320, LEFT = 80, RIGHT = 690, TOP = 48, BOTTOM = 268 };
@@ -14,21 +15,11 @@ static const char *const colors[] = {"#0072b2", "#d55e00", "#009e73", "#cc79a7",
 
 int wick_character_length(const char *text)
 {
-    const unsigned char *at = (const unsigned char *)text;
-    static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (*at < 0x80)
-        return *at >= ' ' || *at == '\t' || *at == '\n' || *at == '\r';
-    if (*at < 0xc0 || *at >= 0xf8)
-        return 0;
-    const int length = 2 + (*at >= 0xe0) + (*at >= 0xf0);
-    unsigned code = *at & (0x7fU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (at[i] & 0x3fU);
-    }
-    const bool reserved = (code >= 0xd800 && code <= 0xdfff) || code == 0xfffe || code == 0xffff;
-    return code < least[length] || code > 0x10ffff || reserved ? 0 : length;
+    const bool control =
+        (unsigned char)*text < ' ' && *text != '\t' && *text != '\n' && *text != '\r';
+    const bool reserved =
+        strncmp(text, "\xef\xbf\xbe", 3) == 0 || strncmp(text, "\xef\xbf\xbf", 3) == 0;
+    return control || reserved ? 0 : wick_utf8_length(text);
 }
 
 void wick_xml_write_text(FILE *to, const char *text)

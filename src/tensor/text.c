@@ -161,3 +161,20 @@ bool wick_parse_pair(const char *text, int64_t *height, int64_t *width)
         return wick_parse_integer(end + 1, width);
     return end && !*end;
 }
+
+int wick_utf8_length(const char *text)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *at = (const unsigned char *)text;
+    if (*at < 0x80)
+        return 1;
+    const int length = 1 + (*at >= 0xc0) + (*at >= 0xe0) + (*at >= 0xf0);
+    uint32_t code = *at & (0xffU >> length);
+    for (int i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (at[i] & 0x3fU);
+    }
+    const bool surrogate = code >= 0xd800 && code < 0xe000;
+    return length > 1 && code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
+}

@@ -33,4 +33,7 @@ bool wick_parse_bool(const char *text, bool *value);
 /* "3", or "3x5" with the height first. */
 bool wick_parse_pair(const char *text, int64_t *height, int64_t *width);
 
+/* The length of the UTF-8 character that starts here, or 0 if none does. */
+int wick_utf8_length(const char *text);
+
 #endif

@@ -360,7 +360,7 @@ static void files_of_version_1_still_load(void **state)
     assert_true(position.batch == 16 && position.accumulate == 2);
     assert_int_equal(position.state.metrics.count, 7 * 16);
     assert_int_equal(mkdir("run", 0700), 0);
-    assert_ok(wick_file_write("run/checkpoint.safetensors", file.mapping, file.mapped_bytes));
+    assert_ok(wick_file_write("run/checkpoint.safetensors", file.mapping.bytes, file.mapping.size));
     job = (sitting){.out = "run", .resume = true};
     assert_ok(train_on(&job, info.model->text, NULL));
     assert_true(stored("run/checkpoint.safetensors", "#updates") == 12);
