@@ -206,7 +206,11 @@ static void disturb(int signal_number, int code, const char *words)
     for (int i = 0; i < 6000 && access("run/weights.safetensors", F_OK) != 0; i++)
         usleep(10000);
     assert_int_equal(kill(pid_of(1), signal_number), 0);
-    expect_end(job, line.text, code, words);
+    /* A rank that writes to a dead one gets SIGPIPE, and mpirun may notice that first. */
+    siginfo_t end;
+    assert_int_equal(waitid(P_PID, (id_t)job, &end, WEXITED | WNOWAIT), 0);
+    const bool piped = signal_number == SIGKILL && end.si_status == 128 + SIGPIPE;
+    expect_end(job, line.text, piped ? 128 + SIGPIPE : code, words);
     expect("./wick eval run/checkpoint.safetensors" ON_CPU, 0, "20 images");
 }
 
