@@ -38,8 +38,8 @@ bool fault_disarm(void)
 /* What fits in a stream's buffer does not reach the disk yet. */
 static bool write_fails(FILE *stream, size_t bytes)
 {
-    if (stream == stdout || stream == stderr || __fpending(stream) + bytes < __fbufsize(stream) ||
-        !fails(FAULT_WRITE))
+    if (!stream || stream == stdout || stream == stderr ||
+        __fpending(stream) + bytes < __fbufsize(stream) || !fails(FAULT_WRITE))
         return false;
     stream->_flags |= _IO_ERR_SEEN; /* what ferror reads */
     return true;
