@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Completion for bash, and for zsh after bashcompinit. The words come from wick's own help.
 _wick() {
-    local wick=${COMP_WORDS[0]} word=${COMP_WORDS[COMP_CWORD]} last=${COMP_WORDS[COMP_CWORD - 1]}
-    local help words=
+    local word=${COMP_WORDS[COMP_CWORD]} last=${COMP_WORDS[COMP_CWORD - 1]}
+    local wick=${COMP_WORDS[0]/#\~\//$HOME/} help words=
     if ((COMP_CWORD == 1)); then
         words="$("$wick" --help | awk '/^  [a-z]/ { print $1 }') --help --version"
     else

@@ -173,13 +173,13 @@ static wick_status run(const cli_arguments *arguments)
 }
 
 static const cli_flag flags[] = {
-    {"graph", "STAGE", "List the ops of a stage: forward, backward, fused or final"},
+    {"graph", "forward|backward|fused|final", "List the ops of that stage"},
     {"dot", NULL, "Print that graph for Graphviz"},
     {"svg", "FILE", "Draw that graph or, without --graph, the memory map"},
     {"html", "FILE", "Write a page with the layers, every stage and the memory map"},
     {"eval", NULL, "Show inference instead of a training step"},
     {"device", "cpu|cuda[:N]", "Whose convolution algorithms to show; by default the CPU's"},
-    {"precision", "NAME", "One of fp32, tf32, bf16 and fp16; none needs a GPU"},
+    {"precision", "fp32|tf32|bf16|fp16", "To plan in; none needs a GPU"},
     {"memory-limit", "SIZE", "Plan for this much memory, whatever this machine has"},
     {0},
 };

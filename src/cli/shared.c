@@ -16,7 +16,7 @@ static const cli_flag data_flags[] = {
 
 static const cli_flag runtime_flags[] = {
     {"device", "auto|cpu|cuda[:N]", "Where to run; auto takes a GPU if there is one"},
-    {"precision", "NAME", "One of fp32, tf32, bf16 and fp16; by default the fastest safe one"},
+    {"precision", "fp32|tf32|bf16|fp16", "By default the fastest safe one"},
     {"threads", "N", "CPU threads; by default one for each core"},
     {"memory-limit", "SIZE", "Cap all that Wick allocates on the device: 12GiB, 512MiB"},
     {"workspace-limit", "SIZE", "Cap a convolution's scratch; 0 forbids it"},
