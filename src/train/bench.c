@@ -9,20 +9,6 @@ enum { WINDOWS = 7, MOST_BRIEF_STEPS = 64, NOISE_BYTES = 4 << 20 };
 #define BRIEF_SECONDS 0.3
 #define SLOW_STEP_SECONDS 2.0
 
-static wick_status write_labels(const wick_step *step, uint64_t stream)
-{
-    const int64_t count = wick_tensor_count(step->labels);
-    const uint64_t classes = (uint64_t)step->logits->buffer.shape.c;
-    int32_t *labels = malloc((size_t)count * sizeof *labels);
-    if (!labels)
-        return wick_fail_allocation();
-    for (int64_t i = 0; i < count; i++)
-        labels[i] = (int32_t)(wick_random_bits(stream, (uint64_t)i) % classes);
-    const wick_status status = wick_write_labels(step->program, step->labels, labels);
-    free(labels);
-    return status;
-}
-
 static wick_status time_window(const wick_step *step, int64_t steps, double *seconds_each)
 {
     wick_device *device = step->program->runtime->device;
@@ -36,13 +22,9 @@ static wick_status time_window(const wick_step *step, int64_t steps, double *sec
 
 wick_status wick_bench_open(wick_runtime *runtime, const wick_step_spec *spec, wick_step *step)
 {
-    const uint64_t seed = runtime->options.seed;
     WICK_TRY(wick_step_compile(runtime, spec, step));
-    wick_buffer images;
-    WICK_TRY(wick_program_input(step->program, step->images, &images));
-    WICK_TRY(wick_device_fill(runtime->device, &images, (wick_fill){.spread = 1},
-                              wick_random_stream(seed, wick_hash("images"))));
-    WICK_TRY(write_labels(step, wick_random_stream(seed, wick_hash("labels"))));
+    WICK_TRY(
+        wick_write_random_batch(step->program, step->images, step->labels, spec->model->classes));
     double seconds = 0;
     return time_window(step, 1, &seconds);
 }
@@ -104,7 +86,7 @@ static wick_status time_streamed(const wick_step *step, const uint8_t *noise, do
     for (int64_t at = 0; at < bytes; at += NOISE_BYTES)
         WICK_TRY(device->upload(device, (char *)images.data + at, noise,
                                 wick_min(NOISE_BYTES, bytes - at)));
-    WICK_TRY(write_labels(step, wick_hash("labels")));
+    WICK_TRY(wick_write_random_labels(step->program, step->labels, step->logits->buffer.shape.c));
     WICK_TRY(device->wait(device));
     return time_window(step, 1, seconds);
 }

@@ -4,7 +4,8 @@
 #include "train/gradcheck.h"
 
 #include "io/weights.h"
-#include "train/gradcheck_loss.h"
+#include "train/smooth_loss.h"
+#include "train/step.h"
 
 #include <float.h>
 
@@ -28,9 +29,9 @@ static wick_status take_up(checker *c, const wick_tensor *weight)
 {
     const int64_t count = wick_tensor_count(weight);
     c->weight = weight;
-    WICK_TRY(wick_download(c->program, weight, c->values));
+    WICK_TRY(wick_tensor_download(c->program, weight, c->values));
     if (weight->gradient)
-        WICK_TRY(wick_download(c->program, weight->gradient, c->gradient));
+        WICK_TRY(wick_tensor_download(c->program, weight->gradient, c->gradient));
     c->size = c->norm = 0;
     for (int64_t i = 0; i < count; i++) {
         c->gradient[i] = weight->gradient ? c->gradient[i] : 0;
@@ -67,7 +68,7 @@ static wick_status measure(checker *c, int direction, double step, slopes *found
         found->excess += sign * surprise;
         found->bend += surprise;
     }
-    return wick_upload(c->program, c->weight, c->values);
+    return wick_tensor_upload(c->program, c->weight, c->values);
 }
 
 /* A step in the weight's last digits rounds everything after it afresh. One trial may be lucky, but
@@ -183,23 +184,6 @@ static wick_status check_weights(checker *c)
     return WICK_OK;
 }
 
-static wick_status run_once(wick_program *program, const wick_tensor *images,
-                            const wick_tensor *labels, int64_t classes)
-{
-    const wick_runtime *runtime = program->runtime;
-    const uint64_t stream = wick_random_stream(runtime->options.seed, wick_hash("gradcheck"));
-    const int64_t batch = wick_tensor_count(labels);
-    int32_t *answers = wick_graph_allocate(program->graph, NULL, (size_t)batch * sizeof *answers);
-    WICK_TRY(wick_graph_status(program->graph));
-    for (int64_t n = 0; n < batch; n++)
-        answers[n] = (int32_t)(wick_random_bits(~stream, (uint64_t)n) % (uint64_t)classes);
-    WICK_TRY(wick_write_labels(program, labels, answers));
-    wick_buffer pixels;
-    WICK_TRY(wick_program_input(program, images, &pixels));
-    WICK_TRY(wick_device_fill(runtime->device, &pixels, (wick_fill){.spread = 1}, stream));
-    return wick_run(program);
-}
-
 static wick_status check_model(checker *c, wick_runtime *runtime, const wick_model *model)
 {
     const wick_gradcheck_options *options = c->options;
@@ -222,7 +206,8 @@ static wick_status check_model(checker *c, wick_runtime *runtime, const wick_mod
         WICK_TRY(wick_weights_check(graph, &c->file));
         WICK_TRY(wick_weights_load(runtime, graph, &c->file));
     }
-    WICK_TRY(run_once(c->program, images, labels, model->classes));
+    WICK_TRY(wick_write_random_batch(c->program, images, labels, model->classes));
+    WICK_TRY(wick_run(c->program));
     float value = 0;
     WICK_TRY(wick_read(c->program, loss, &value));
     if (!isfinite(value))

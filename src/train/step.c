@@ -2,6 +2,8 @@
 
 #include "layers/batch.h"
 
+#include <stdlib.h>
+
 _Static_assert((int)WICK_BATCH_CHANNELS == (int)WICK_MAX_IMAGE_CHANNELS, "a scale for each mean");
 
 wick_step_spec wick_step_standard(const wick_model *model, wick_mode mode, int64_t batch)
@@ -110,4 +112,30 @@ void wick_step_free(wick_step *step)
     else
         wick_graph_free(step->graph);
     *step = (wick_step){0};
+}
+
+wick_status wick_write_random_labels(wick_program *program, const wick_tensor *labels,
+                                     int64_t classes)
+{
+    const int64_t count = wick_tensor_count(labels);
+    int32_t *answers = malloc((size_t)count * sizeof *answers);
+    if (!answers)
+        return wick_fail_allocation();
+    const uint64_t stream = wick_random_stream(program->runtime->options.seed, wick_hash("labels"));
+    for (int64_t i = 0; i < count; i++)
+        answers[i] = (int32_t)(wick_random_bits(stream, (uint64_t)i) % (uint64_t)classes);
+    const wick_status status = wick_write_labels(program, labels, answers);
+    free(answers);
+    return status;
+}
+
+wick_status wick_write_random_batch(wick_program *program, const wick_tensor *images,
+                                    const wick_tensor *labels, int64_t classes)
+{
+    const uint64_t seed = program->runtime->options.seed;
+    wick_buffer pixels;
+    WICK_TRY(wick_program_input(program, images, &pixels));
+    WICK_TRY(wick_device_fill(program->runtime->device, &pixels, (wick_fill){.spread = 1},
+                              wick_random_stream(seed, wick_hash("images"))));
+    return wick_write_random_labels(program, labels, classes);
 }

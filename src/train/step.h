@@ -47,4 +47,10 @@ wick_status wick_step_compile(wick_runtime *runtime, const wick_step_spec *spec,
 /* Accepts a zeroed one. */
 void wick_step_free(wick_step *step);
 
+/* Standard normal pixels and any labels, the same for the same seed. */
+wick_status wick_write_random_batch(wick_program *program, const wick_tensor *images,
+                                    const wick_tensor *labels, int64_t classes);
+wick_status wick_write_random_labels(wick_program *program, const wick_tensor *labels,
+                                     int64_t classes);
+
 #endif

@@ -1,6 +1,7 @@
 #include "train/trace.h"
 
 #include "io/weights.h"
+#include "train/step.h"
 
 #include <inttypes.h>
 
@@ -92,24 +93,6 @@ static wick_status add_inputs(trace *t)
     return wick_graph_status(t->graph);
 }
 
-/* After compiling, which refuses a batch that is too large. */
-static wick_status draw_batch(trace *t)
-{
-    wick_graph *graph = t->program->graph;
-    const int64_t batch = t->options->batch;
-    const int64_t count = wick_tensor_count(t->images);
-    const uint64_t stream = wick_random_stream(t->runtime->options.seed, wick_hash("trace"));
-    t->image_values = wick_graph_allocate(graph, NULL, (size_t)count * sizeof(float));
-    t->label_values = wick_graph_allocate(graph, NULL, (size_t)batch * sizeof(int32_t));
-    WICK_TRY(wick_graph_status(graph));
-    for (int64_t i = 0; i < count; i++)
-        t->image_values[i] = wick_random_normal(stream, (uint64_t)i);
-    for (int64_t i = 0; i < batch; i++)
-        t->label_values[i] =
-            (int32_t)(wick_random_bits(~stream, (uint64_t)i) % (uint64_t)t->model->classes);
-    return WICK_OK;
-}
-
 static wick_status add_copy(wick_graph *graph, const wick_tensor *tensor, host_copy **list)
 {
     const size_t bytes = (size_t)wick_tensor_count(tensor) * sizeof(float);
@@ -191,11 +174,17 @@ static wick_status compile(trace *t)
     return wick_weights_load(t->runtime, t->program->graph, &t->weights);
 }
 
+static wick_status write_batch(const trace *t)
+{
+    if (!t->options->input)
+        return wick_write_random_batch(t->program, t->images, t->labels, t->model->classes);
+    WICK_TRY(wick_write(t->program, t->images, t->image_values));
+    return t->labels ? wick_write_labels(t->program, t->labels, t->label_values) : WICK_OK;
+}
+
 static wick_status run(trace *t, bool read_results)
 {
-    WICK_TRY(wick_write(t->program, t->images, t->image_values));
-    if (t->labels)
-        WICK_TRY(wick_write_labels(t->program, t->labels, t->label_values));
+    WICK_TRY(write_batch(t));
     WICK_TRY(wick_run(t->program));
     for (const host_copy *copy = t->results; read_results && copy; copy = copy->next)
         WICK_TRY(wick_read(t->program, copy->tensor, copy->values));
@@ -293,8 +282,6 @@ static wick_status trace_steps(trace *t)
                             options->batch);
     WICK_TRY(build(t));
     WICK_TRY(compile(t));
-    if (!options->input)
-        WICK_TRY(draw_batch(t));
 
     wick_step_state state = {.last_loss_scale = 1};
     WICK_TRY(options->on_row ? watch_steps(t, &state) : take_steps(t, &state));

@@ -3,7 +3,7 @@
 #ifndef WICK_TRAIN_TRACE_H
 #define WICK_TRAIN_TRACE_H
 
-#include "train/trace_watch.h"
+#include "train/watch.h"
 
 /* An op of the forward pass and its result, or a weight, whose `op` is "weight". */
 typedef struct {

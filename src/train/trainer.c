@@ -1,7 +1,7 @@
 #include "train/trainer.h"
 
 #include "train/clock.h"
-#include "train/trace_watch.h"
+#include "train/watch.h"
 
 #include <inttypes.h>
 

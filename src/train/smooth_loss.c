@@ -1,15 +1,17 @@
-#include "train/gradcheck_loss.h"
+#include "train/smooth_loss.h"
 
 #include "layers/ops.h"
 
-wick_status wick_download(const wick_program *program, const wick_tensor *tensor, void *values)
+wick_status wick_tensor_download(const wick_program *program, const wick_tensor *tensor,
+                                 void *values)
 {
     wick_device *device = program->runtime->device;
     return device->download(device, values, tensor->buffer.data,
                             wick_buffer_bytes(&tensor->buffer));
 }
 
-wick_status wick_upload(const wick_program *program, const wick_tensor *tensor, const void *values)
+wick_status wick_tensor_upload(const wick_program *program, const wick_tensor *tensor,
+                               const void *values)
 {
     wick_device *device = program->runtime->device;
     return device->upload(device, tensor->buffer.data, values, wick_buffer_bytes(&tensor->buffer));
@@ -36,7 +38,7 @@ wick_status wick_smooth_loss_begin(wick_program *program, const wick_tensor *los
         smooth->choices[t] =
             wick_graph_allocate(graph, NULL, (size_t)wick_buffer_bytes(&chosen->buffer));
         WICK_TRY(wick_graph_status(graph));
-        WICK_TRY(wick_download(program, chosen, smooth->choices[t]));
+        WICK_TRY(wick_tensor_download(program, chosen, smooth->choices[t]));
         largest = wick_max(largest,
                            wick_max(wick_tensor_count(node->inputs[0]), wick_tensor_count(chosen)));
     }
@@ -75,12 +77,12 @@ static wick_status run_task(const wick_smooth_loss *smooth, int t)
     const wick_node *node = smooth->program->plan.tasks[t].node;
     if (!smooth->choices[t])
         return wick_program_run_task(smooth->program, t);
-    WICK_TRY(wick_download(smooth->program, node->inputs[0], smooth->x));
+    WICK_TRY(wick_tensor_download(smooth->program, node->inputs[0], smooth->x));
     if (node->op == &wick_op_relu)
         hold_relu(node, smooth->choices[t], smooth->x, smooth->y);
     else
         hold_pool(node, smooth->choices[t], smooth->x, smooth->y);
-    return wick_upload(smooth->program, node->outputs[0], smooth->y);
+    return wick_tensor_upload(smooth->program, node->outputs[0], smooth->y);
 }
 
 wick_status wick_smooth_loss_at(wick_smooth_loss *smooth, const wick_tensor *weight,
@@ -88,13 +90,13 @@ wick_status wick_smooth_loss_at(wick_smooth_loss *smooth, const wick_tensor *wei
 {
     const wick_task *tasks = smooth->program->plan.tasks;
     const int first = smooth->first_reader[weight->id];
-    WICK_TRY(wick_upload(smooth->program, weight, values));
+    WICK_TRY(wick_tensor_upload(smooth->program, weight, values));
     for (int t = (int)wick_min(first, smooth->stale_from);
          tasks[t].node->phase == WICK_PHASE_FORWARD; t++)
         WICK_TRY(run_task(smooth, t));
     smooth->stale_from = first;
     float value = 0;
-    WICK_TRY(wick_download(smooth->program, smooth->loss, &value));
+    WICK_TRY(wick_tensor_download(smooth->program, smooth->loss, &value));
     *loss = value;
     return WICK_OK;
 }

@@ -1,6 +1,6 @@
 /* Watches a step op by op: what each tensor holds, and which op is first to make a NaN. */
-#ifndef WICK_TRAIN_TRACE_WATCH_H
-#define WICK_TRAIN_TRACE_WATCH_H
+#ifndef WICK_TRAIN_WATCH_H
+#define WICK_TRAIN_WATCH_H
 
 #include "train/feed.h"
 

@@ -3,8 +3,8 @@
  * Any step that fp32 can measure flips some of a network's millions of ReLUs and pools, and a
  * difference across a kink is no derivative. So each is held to the choice that it made at first.
  * The loss is then smooth, and has the same gradient there. */
-#ifndef WICK_TRAIN_GRADCHECK_LOSS_H
-#define WICK_TRAIN_GRADCHECK_LOSS_H
+#ifndef WICK_TRAIN_SMOOTH_LOSS_H
+#define WICK_TRAIN_SMOOTH_LOSS_H
 
 #include "plan/program.h"
 
@@ -27,7 +27,9 @@ wick_status wick_smooth_loss_at(wick_smooth_loss *smooth, const wick_tensor *wei
                                 const float *values, double *loss);
 
 /* The tensor's bytes, as they lie on the device. */
-wick_status wick_download(const wick_program *program, const wick_tensor *tensor, void *values);
-wick_status wick_upload(const wick_program *program, const wick_tensor *tensor, const void *values);
+wick_status wick_tensor_download(const wick_program *program, const wick_tensor *tensor,
+                                 void *values);
+wick_status wick_tensor_upload(const wick_program *program, const wick_tensor *tensor,
+                               const void *values);
 
 #endif

@@ -1,4 +1,4 @@
-#include "train/trace_watch.h"
+#include "train/watch.h"
 
 #include <stdlib.h>
 
