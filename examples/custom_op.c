@@ -4,12 +4,17 @@
 
 enum { BATCH = 8, STEPS = 100 };
 
+static int64_t count_of(const wick_array *array)
+{
+    return array->batch * array->channels * array->height * array->width;
+}
+
 /* x[0] is the input, and x[1] holds the slope. */
 static wick_status prelu(void *context, const wick_array *x, const wick_array *y)
 {
     (void)context;
     const float slope = x[1].values[0];
-    for (int64_t i = 0; i < y->batch; i++)
+    for (int64_t i = 0; i < count_of(y); i++)
         y->values[i] = x[0].values[i] * (x[0].values[i] < 0 ? slope : 1);
     return WICK_OK;
 }
@@ -19,7 +24,7 @@ static wick_status prelu_backward(void *context, const wick_array *x, const wick
 {
     (void)context;
     const float slope = x[1].values[0];
-    for (int64_t i = 0; i < y->batch; i++) {
+    for (int64_t i = 0; i < count_of(y); i++) {
         dx[0].values[i] = dy->values[i] * (x[0].values[i] < 0 ? slope : 1);
         dx[1].values[0] += dy->values[i] * fminf(x[0].values[i], 0);
     }
@@ -31,7 +36,7 @@ static wick_status squared_error(void *context, const wick_array *x, const wick_
 {
     const float *targets = context;
     loss->values[0] = 0;
-    for (int64_t i = 0; i < x->batch; i++)
+    for (int64_t i = 0; i < count_of(x); i++)
         loss->values[0] += powf(x->values[i] - targets[i], 2) / BATCH;
     return WICK_OK;
 }
@@ -42,7 +47,7 @@ static wick_status squared_error_backward(void *context, const wick_array *x,
 {
     (void)loss;
     const float *targets = context;
-    for (int64_t i = 0; i < x->batch; i++)
+    for (int64_t i = 0; i < count_of(x); i++)
         dx->values[i] = 2 * (x->values[i] - targets[i]) / BATCH * dloss->values[0];
     return WICK_OK;
 }

@@ -73,9 +73,10 @@ static wick_shape output_shape(const wick_custom_op *op, wick_shape x)
 {
     if (op->is_loss)
         return wick_shape_scalar();
+    const int64_t batch = x.rank == 1 ? x.c : x.n; /* labels lie along the channels */
     if (op->height || op->width)
-        return wick_shape_images(x.n, op->channels, op->height, op->width);
-    return op->channels ? wick_shape_matrix(x.n, op->channels) : x;
+        return wick_shape_images(batch, op->channels, op->height, op->width);
+    return op->channels ? wick_shape_matrix(batch, op->channels) : x;
 }
 
 static wick_tensor *build(wick_graph *graph, const wick_layer_call *layer)
@@ -110,6 +111,8 @@ wick_tensor *wick_custom(wick_graph *graph, const char *name, const wick_custom_
     if (!op || !op->forward || !inputs || count < 1 || count > MOST_INPUTS)
         return wick_graph_fail(graph, "wick_custom needs a forward callback, and 1 to %d inputs",
                                MOST_INPUTS);
+    if (op->is_loss && (op->channels || op->height || op->width))
+        return wick_graph_fail(graph, "a custom loss is one number, so it takes no shape");
     for (int i = 0; i < count; i++)
         if (!wick_graph_owns(graph, inputs[i]))
             return wick_graph_fail(graph, "wick_custom must read tensors from its own graph");

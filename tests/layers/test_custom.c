@@ -93,6 +93,7 @@ static void bad_ops_are_refused(void **state)
                  {{forward}, 9, "1 to 8 inputs"},
                  {{forward}, 2, "from its own graph"},
                  {{forward, .height = 3}, 1, "would be 2x0x3x0"},
+                 {{forward, .channels = 3, .is_loss = true}, 1, "takes no shape"},
                  {{forward, .weights = -1}, 1, "mine.weight would be -1"}};
     for (int i = 0; i < WICK_LENGTH(cases); i++) {
         wick_graph *graph = wick_graph_new(WICK_FP32, WICK_TRAINING);
@@ -103,10 +104,21 @@ static void bad_ops_are_refused(void **state)
     }
 }
 
+static void labels_give_a_row_for_each_sample(void **state)
+{
+    wick_graph *graph = wick_graph_new(WICK_FP32, WICK_TRAINING);
+    wick_tensor *labels = wick_labels(graph, 4);
+    const wick_tensor *one_hot =
+        wick_custom(graph, NULL, &(wick_custom_op){forward, .channels = 3}, &labels, 1);
+    assert_int_equal(wick_tensor_count(one_hot), 4 * 3);
+    wick_graph_free(graph);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {cmocka_unit_test(it_trains_as_the_built_in_ops_do),
                                        cmocka_unit_test(a_callback_fails_the_step),
-                                       cmocka_unit_test(bad_ops_are_refused)};
+                                       cmocka_unit_test(bad_ops_are_refused),
+                                       cmocka_unit_test(labels_give_a_row_for_each_sample)};
     return RUN_ON_EACH_DEVICE(tests);
 }
