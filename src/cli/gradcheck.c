@@ -1,6 +1,7 @@
 /* wick gradcheck */
 #include "train/gradcheck.h"
 #include "cli/cli.h"
+#include "train/fit.h"
 
 #include <string.h>
 
@@ -44,12 +45,15 @@ static wick_status check(const cli_arguments *arguments, wick_model **model, wic
                        options.tolerance < 1))
         return wick_fail(WICK_BAD_INPUT, "--tolerance takes a number between 0 and 1, not \"%s\"",
                          tolerance);
-    WICK_TRY(cli_integer(arguments, "batch", 1, INT32_MAX, &options.batch));
+    const char *precision = cli_value(arguments, "precision");
+    if (precision && strcmp(precision, "fp32") != 0)
+        return wick_fail(WICK_BAD_INPUT, "finite differences need fp32; leave out --precision");
+    WICK_TRY(cli_integer(arguments, "batch", 1, WICK_LARGEST_BATCH, &options.batch));
     WICK_TRY(cli_open_model(arguments, model));
     /* The device's own default may be 16 bits. */
     cli_arguments in_fp32 = *arguments;
     for (int i = 0; i < in_fp32.flag_count; i++)
-        if (strcmp(in_fp32.flags[i].name, "precision") == 0 && !in_fp32.values[i])
+        if (strcmp(in_fp32.flags[i].name, "precision") == 0)
             in_fp32.values[i] = "fp32";
     WICK_TRY(cli_open_runtime(&in_fp32, (uint64_t)(*model)->recipe.seed, runtime));
     const wick_status status = wick_gradcheck(*runtime, *model, &options);
@@ -59,7 +63,8 @@ static wick_status check(const cli_arguments *arguments, wick_model **model, wic
                seen.counts[WICK_GRADIENT_WRONG]);
     fflush(stdout);
     if (status == WICK_OK && seen.counts[WICK_GRADIENT_OK] == 0)
-        return wick_fail(WICK_FAILED, "no gradient could be confirmed; raise --tolerance");
+        return wick_fail(WICK_FAILED,
+                         "no gradient could be confirmed; unless all are 0, raise --tolerance");
     return status;
 }
 

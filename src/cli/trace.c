@@ -1,6 +1,7 @@
 /* wick trace: runs one step on one batch, and shows or saves its numbers. */
 #include "train/trace.h"
 #include "cli/cli.h"
+#include "train/fit.h"
 
 static void print_summary(const wick_summary *summary)
 {
@@ -66,7 +67,7 @@ static wick_status run(const cli_arguments *arguments)
         options.on_row = json_row;
     else if (!options.save)
         options.on_row = print_row;
-    WICK_TRY(cli_integer(arguments, "batch", 1, INT32_MAX, &options.batch));
+    WICK_TRY(cli_integer(arguments, "batch", 1, WICK_LARGEST_BATCH, &options.batch));
     WICK_TRY(cli_integer(arguments, "steps", 1, INT32_MAX, &options.steps));
     wick_model *model = NULL;
     WICK_TRY(cli_open_model(arguments, &model));
@@ -74,6 +75,8 @@ static wick_status run(const cli_arguments *arguments)
     wick_status status = cli_open_runtime(arguments, (uint64_t)model->recipe.seed, &runtime);
     if (status == WICK_OK)
         status = wick_trace(runtime, model, &options);
+    if (status == WICK_OK && options.save)
+        cli_notice("wrote %s", options.save);
     wick_runtime_close(runtime);
     wick_model_free(model);
     return status;

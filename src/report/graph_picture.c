@@ -85,6 +85,15 @@ static void write_edge(FILE *to, const box *from, const box *into)
     }
 }
 
+/* An update is named after only the first of its weights. */
+static int weights_written(const wick_node *node)
+{
+    int count = 0;
+    WICK_FOR_OUTPUTS (output, node)
+        count += output->role == WICK_WEIGHT;
+    return count;
+}
+
 static void write_box(FILE *to, const wick_task *task, int number, const box *at)
 {
     const wick_node *node = task->node;
@@ -97,6 +106,8 @@ static void write_box(FILE *to, const wick_task *task, int number, const box *at
     wick_text detail = wick_text_format("%.24s", node->layer);
     if (*task->algorithm.name)
         wick_text_append(&detail, " by %.12s", task->algorithm.name);
+    else if (weights_written(node) > 1)
+        detail = wick_text_format("%d weights", weights_written(node));
     else if (node->outputs[0] && node->phase != WICK_PHASE_UPDATE)
         wick_text_append(&detail, " %s", wick_text_shape(node->outputs[0]->buffer.shape).text);
     wick_svg_write_label(to, 5, 27, "start", "", detail.text);

@@ -46,6 +46,9 @@ static void inspect_lists_each_stage(void **state)
     expect("inspect tiny.wick --graph final --workspace-limit 0", 0, " by ");
     assert_null(strstr(output, " with "));
     expect("inspect tiny.wick --graph forward --dot", 0, "op1 -> op2 [label=\" 32x4x6x6\"];");
+    expect("inspect tiny.wick --graph backward --svg step.svg", 0, "");
+    read_into(&output, "step.svg");
+    assert_contains(output, ">6 weights<");
     expect("inspect tiny.wick --graph fussed", 2, "did you mean \"fused\"?");
     expect("inspect tiny.wick --dot", 2, "--dot needs --graph");
     expect("inspect tiny.wick --html nowhere/page.html", 2, "nowhere/page.html");
@@ -83,6 +86,7 @@ static void trace_needs_no_files(void **state)
     expect("trace tiny.wick --json --batch 3" ON_CPU, 0, "\"shape\": [3, 4, 6, 6]");
     assert_int_equal(parse_lines("name op shape values gradient"), 13);
     expect("trace tiny.wick --steps 3 --lr 1e30" ON_CPU, 4, "NaN or infinity is conv of b");
+    expect("trace tiny.wick --batch 0", 2, "from 1 to 16777216");
     expect("trace tiny.wick --batch 16777216 --memory-limit 1GiB" ON_CPU, 3, "use a smaller batch");
     expect("trace tiny.wick --steps 1 --save w" ON_CPU, 0, "");
     expect("trace tiny.wick --weights w --save ./w" ON_CPU, 2, "would replace ./w");
@@ -96,9 +100,12 @@ static void gradcheck_reports_each_weight(void **state)
     assert_int_equal(parse_lines("name shape gradient_norm error verdict"), 6);
     assert_true(number(json, "error") < 1e-3);
     expect("gradcheck tiny.wick --tolerance 1e-12" ON_CPU, 1, "no gradient could be confirmed");
+    expect("gradcheck tiny.wick --precision bf16", 2, "need fp32");
+    expect("gradcheck tiny.wick --batch 0", 2, "from 1 to 16777216");
     expect("gradcheck tiny.wick --tolerance 0", 2, "between 0 and 1");
     expect("gradcheck tiny.wick --weights tiny.wick" ON_CPU, 2, "tiny.wick");
     expect("trace tiny.wick --steps 1 --save w" ON_CPU, 0, "");
+    assert_contains(errors, "wrote w");
     expect("gradcheck small-cnn --weights w" ON_CPU, 2, "conv1.weight");
 }
 
