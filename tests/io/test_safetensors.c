@@ -134,9 +134,8 @@ static void assert_json(const char *piece, size_t count, const char *words)
     char *bytes = malloc(8 + length);
     assert_non_null(bytes);
     memcpy(bytes, &length, 8);
-    memcpy(bytes + 8, (char[8]){"{\"a\":  ["}, 8);
-    for (size_t i = 0; i < step * count; i++)
-        bytes[16 + i] = piece[i % step];
+    for (size_t i = 0; i < length; i++)
+        bytes[8 + i] = *(i < 8 ? &"{\"a\":  ["[i] : &piece[(i - 8) % step]);
     assert_fails(open_bytes(bytes, 8 + length), WICK_BAD_INPUT, words);
     free(bytes);
 }
