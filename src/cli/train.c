@@ -74,6 +74,7 @@ static void print_epoch(void *context, const wick_epoch *epoch)
     cli_json_real("val_loss", epoch->val.loss);
     cli_json_real("val_accuracy", epoch->val.accuracy);
     cli_json_real("lr", epoch->learning_rate);
+    cli_json_real("images_per_s", epoch->images_per_s);
     cli_json_real("seconds", epoch->seconds);
     cli_json_close('}');
 }
@@ -108,9 +109,9 @@ static void describe(const wick_trainer *trainer)
         cli_notice("converting the images from %" PRId64 "x%" PRId64 "x%" PRId64 " to %" PRId64
                    "x%" PRId64 "x%" PRId64,
                    images.h, images.w, images.c, model->height, model->width, model->channels);
-    cli_notice("training %s for %" PRId64 " steps at batch %" PRId64
+    cli_notice("training %s for %" PRId64 " step%s at batch %" PRId64
                ", in %s, with the images %s; saving to %s",
-               model->name, trainer->steps, trainer->at.batch,
+               model->name, trainer->steps, trainer->steps == 1 ? "" : "s", trainer->at.batch,
                wick_text_bytes(trainer->runtime->allocated_bytes).text,
                trainer->train.step.order ? "resident" : "streamed", trainer->folder.path.text);
     if (cli_ranks())

@@ -7,6 +7,8 @@
 
 /* A run this long is timed well enough by its first. */
 #define LONG_MS 150.0F
+/* And one this long, by its second. */
+#define STEADY_MS 5.0F
 /* A run this short is mostly launch cost, unless several are recorded and replayed as one. */
 #define SHORT_MS 0.15F
 enum { RECORDED_RUNS = 6 };
@@ -84,7 +86,8 @@ static wick_status refine_time(trial *t, wick_conv_algorithm *algorithm)
 {
     for (int runs = 1; runs < 3; runs++) {
         const bool contends = algorithm->ms < 1.25F * t->best_ms;
-        if (algorithm->ms > LONG_MS ? runs > 1 || !contends : runs > 1 && !contends)
+        if (runs == 1 ? algorithm->ms > LONG_MS && !contends
+                      : algorithm->ms > STEADY_MS || !contends)
             break;
         float ms = 0;
         WICK_TRY(run(t, algorithm, &ms));

@@ -130,7 +130,10 @@ static wick_status run_epoch(wick_trainer *trainer, int64_t number)
 {
     const double began = wick_seconds();
     wick_epoch epoch = {.epoch = number};
+    const int64_t first_step = trainer->at.state.batches;
     WICK_TRY(train_epoch(trainer, &epoch));
+    epoch.images_per_s =
+        (double)((epoch.steps - first_step) * trainer->at.batch) / (wick_seconds() - began);
     wick_ranks *ranks = trainer->training.ranks;
     WICK_TRY(wick_ranks_copy_buffers(ranks, trainer->runtime));
     wick_status status = wick_evaluate(&trainer->val, ranks, ranks ? NULL : trainer->training.stop,

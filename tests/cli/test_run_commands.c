@@ -8,6 +8,7 @@ static void eval_repeats_the_last_epochs_score(void **state)
     expect(TRAIN " --out deep/run --json", 0, "");
     assert_int_equal(parse_lines("epoch train_loss val_loss val_accuracy seconds"), 2);
     assert_true(number(json, "epoch") == 2);
+    assert_true(number(json, "images_per_s") * number(json, "seconds") >= 6 * 32);
     const double loss = number(json, "val_loss");
     read_into(&output, "deep/run/metrics.csv");
     assert_contains(output, "val_loss,val_accuracy,lr,seconds\n1,6,");
