@@ -10,8 +10,8 @@ typedef struct {
     int64_t steps; /* since the run began */
     wick_score train, val;
     double learning_rate; /* of the epoch's last update */
-    double images_per_s;  /* of training alone; not kept in metrics.csv */
     double seconds;       /* of training and evaluation */
+    double images_per_s;  /* of training alone; not kept in metrics.csv */
 } wick_epoch;
 
 typedef struct {
