@@ -21,7 +21,7 @@ _Static_assert(sizeof(ncclUniqueId) <= sizeof(wick_invitation), "an invitation h
     EACH(GetErrorString);                                                                          \
     EACH(GetLastError);
 #define DECLARE(name) __typeof__(nccl##name) *(name)
-#define FIND(name) found = found && (*(void **)&nccl.name = dlsym(library, "nccl" #name))
+#define FIND(name) (found = found && (*(void **)&nccl.name = dlsym(library, "nccl" #name)))
 
 static struct {
     FUNCTIONS(DECLARE)

@@ -1,9 +1,9 @@
 #include "train/predict.h"
 
+#include "data/crew.h"
 #include "data/image.h"
 
 #include <limits.h>
-#include <omp.h>
 #include <stdlib.h>
 
 /* One batch, on the host. */
@@ -15,11 +15,19 @@ typedef struct {
     char (*errors)[PATH_MAX + 256]; /* empty for a file that loaded */
 } batch;
 
+typedef struct {
+    const wick_predicting *job;
+    const batch *to;
+    int64_t first;
+} loading;
+
 /* Standardises as the batch op does, and moves the channels first. A bad file is no failure. */
-static wick_status load(const wick_predicting *job, const char *path, const batch *to,
-                        int64_t place)
+static wick_status load(void *context, int64_t place)
 {
-    const wick_standardization *by = &job->info->standardization;
+    const loading *work = context;
+    const batch *to = work->to;
+    const char *path = work->job->paths[work->first + place];
+    const wick_standardization *by = &work->job->info->standardization;
     const int64_t area = to->shape.h * to->shape.w;
     const int64_t channels = to->shape.c;
     uint8_t *pixels = to->pixels + place * area * channels;
@@ -59,15 +67,8 @@ static wick_status run_batch(const wick_predicting *job, const wick_step *step, 
                              int64_t first)
 {
     const int64_t count = wick_min(host->shape.n, job->count - first);
-    const int threads = step->program->runtime->options.threads;
-    bool short_of_memory = false;
-#pragma omp parallel for schedule(dynamic) num_threads(threads ? threads : omp_get_num_procs())    \
-    reduction(||                                                                                   \
-              : short_of_memory)
-    for (int64_t i = 0; i < count; i++)
-        short_of_memory |= load(job, job->paths[first + i], host, i) != WICK_OK;
-    if (short_of_memory)
-        return wick_fail_allocation();
+    loading work = {job, host, first};
+    WICK_TRY(wick_in_parallel(step->program->runtime->options.threads, count, load, &work));
     WICK_TRY(wick_write(step->program, step->images, host->inputs));
     WICK_TRY(wick_write_labels(step->program, step->labels, host->labels));
     WICK_TRY(wick_run(step->program));

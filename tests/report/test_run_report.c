@@ -42,8 +42,8 @@ static void the_worst_mistakes_come_first_and_names_stay_text(void **state)
     free(job.info.class_names[0]);
     job.info.class_names[0] = strdup("'><script>&\xff");
     make_all_right(&job);
-    memcpy(job.split.images + 3 * 4, (uint8_t[]){0, 32, 0}, 3);
-    memcpy(job.split.images + 3 * 9, (uint8_t[]){0, 255, 0}, 3);
+    memcpy(job.split.images + 3L * 4, (uint8_t[]){0, 32, 0}, 3);
+    memcpy(job.split.images + 3L * 9, (uint8_t[]){0, 255, 0}, 3);
     job.split.labels[4] = job.split.labels[9] = 0;
     char *page = page_of(&job);
     assert_contains(page, "After epoch 2 of 5, on 30 held-out images: <b>top-1 50.00%");
