@@ -20,12 +20,18 @@ _Static_assert(sizeof(ncclUniqueId) <= sizeof(wick_invitation), "an invitation h
     EACH(GroupEnd);                                                                                \
     EACH(GetErrorString);                                                                          \
     EACH(GetLastError);
-#define DECLARE(name) __typeof__(nccl##name) *(name)
-#define FIND(name) (found = found && (*(void **)&nccl.name = dlsym(library, "nccl" #name)))
+#define DECLARE(name) __typeof__ (&nccl##name)(name)
+#define FIND(name) find(library, "nccl" #name, (void **)&nccl.name, &found)
 
 static struct {
     FUNCTIONS(DECLARE)
 } nccl;
+
+static void find(void *library, const char *name, void **function, bool *found)
+{
+    *function = dlsym(library, name);
+    *found = *found && *function;
+}
 
 static wick_status check(ncclResult_t result)
 {

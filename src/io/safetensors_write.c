@@ -68,8 +68,11 @@ static bool add_entry(cJSON *header, const wick_stored_tensor *tensor, int64_t *
 static char *print_header(const wick_safetensors *file)
 {
     cJSON *header = cJSON_CreateObject();
-    bool ok = header && (!file->metadata ||
-                         cJSON_AddItemReferenceToObject(header, "__metadata__", file->metadata));
+    /* Not cJSON_AddItemReferenceToObject, which leaks if it cannot copy the key. */
+    bool ok =
+        header && (!file->metadata ||
+                   cJSON_AddItemToObjectCS(header, "__metadata__",
+                                           cJSON_CreateObjectReference(file->metadata->child)));
     int64_t offset = 0;
     for (int width = WIDEST; width > 0; width /= 2)
         for (int i = 0; ok && i < file->count; i++)
