@@ -34,14 +34,15 @@ static wick_status unknown(const char *name)
     return wick_fail(WICK_BAD_INPUT, "the CPU has no algorithm \"%s\" for this convolution", name);
 }
 
-wick_status wick_cpu_conv_list(wick_device *device, const wick_conv *conv, bool thorough,
+wick_status wick_cpu_conv_list(wick_device *device, const wick_conv *conv, wick_breadth breadth,
                                wick_conv_algorithm *candidates, int *count)
 {
     /* Best guess first. "direct" and "plain" suit every convolution, and need no scratch. */
     static const char *const fast[] = {"winograd", "packed", "im2col", "direct", NULL};
     static const char *const reference[] = {"plain", NULL};
     /* Timing a candidate takes as long as a few steps, and a third seldom wins. */
-    const int most = thorough || wick_conv_is_matmul(conv) ? WICK_MAX_ALGORITHMS : 2;
+    const int most =
+        breadth != WICK_LIST_LIKELY || wick_conv_is_matmul(conv) ? WICK_MAX_ALGORITHMS : 2;
     const wick_conv_job job = describe(device, conv);
     *count = 0;
     for (const char *const *name = ((wick_cpu *)device)->lanes ? fast : reference; *name; name++) {

@@ -53,7 +53,7 @@ static inline int64_t wick_conv_source(const wick_conv_job *job, int64_t pixel, 
     return (pixel / (y.w * y.h) * x.h + h) * x.w + w;
 }
 
-wick_status wick_cpu_conv_list(wick_device *device, const wick_conv *conv, bool thorough,
+wick_status wick_cpu_conv_list(wick_device *device, const wick_conv *conv, wick_breadth breadth,
                                wick_conv_algorithm *candidates, int *count);
 wick_status wick_cpu_conv_prepare(wick_device *device, const wick_conv *conv,
                                   wick_conv_algorithm *algorithm);

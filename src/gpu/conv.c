@@ -45,7 +45,8 @@ static wick_status run_thin(wick_gpu *gpu, const wick_gpu_algorithm *algorithm,
 static wick_status list_direct(wick_gpu *gpu, const wick_conv *conv, wick_gpu_offers *offers)
 {
     (void)gpu;
-    if (offers->thorough && (!offers->has_scratch_free || wick_conv_flops(conv) < 1e9))
+    if (wick_conv_flops(conv) < 1e9 ? offers->breadth != WICK_LIST_LIKELY
+                                    : offers->breadth == WICK_LIST_ALL && !offers->has_scratch_free)
         wick_gpu_offer(offers, "direct");
     return WICK_OK;
 }
@@ -129,11 +130,11 @@ static wick_conv slice_at(const wick_conv *conv, int64_t first)
     return slice;
 }
 
-static wick_status list(wick_device *device, const wick_conv *conv, bool thorough,
+static wick_status list(wick_device *device, const wick_conv *conv, wick_breadth breadth,
                         wick_conv_algorithm *candidates, int *count)
 {
     const wick_conv slice = slice_at(conv, 0);
-    wick_gpu_offers offers = {.candidates = candidates, .thorough = thorough};
+    wick_gpu_offers offers = {.candidates = candidates, .breadth = breadth};
     for (int i = 0; i < WICK_LENGTH(families); i++)
         WICK_TRY(families[i]->list(wick_gpu_of(device), &slice, &offers));
     *count = offers.count;

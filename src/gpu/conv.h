@@ -21,7 +21,7 @@ typedef struct wick_gpu_algorithm {
 typedef struct {
     wick_conv_algorithm *candidates;
     int count;
-    bool thorough;
+    wick_breadth breadth;
     bool has_scratch_free; /* a deterministic one, too */
 } wick_gpu_offers;
 

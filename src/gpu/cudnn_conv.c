@@ -98,11 +98,11 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv *conv, const wick
 {
     const wick_cudnn_target target = target_of(gpu);
     const char *suffix = described == conv ? "" : APART;
+    const bool lean = offers->breadth != WICK_LIST_LIKELY;
     wick_cudnn_engines engines = {.count = 0};
     /* cuDNN reports a graph that it cannot run as an error; other families may still run it. */
     if (wick_cudnn_suggest(&target, described, CUDNN_HEUR_MODE_A,
-                           offers->thorough ? WICK_CUDNN_MOST_ENGINES - 8 : likely,
-                           &engines) == WICK_NO_MEMORY)
+                           lean ? WICK_CUDNN_MOST_ENGINES - 8 : likely, &engines) == WICK_NO_MEMORY)
         return WICK_NO_MEMORY;
     if (conv->pass == WICK_FILTER_GRADIENT)
         drop_engine(&engines, UNSPLIT_ENGINE);
@@ -110,10 +110,11 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv *conv, const wick
         drop_engine(&engines, INEXACT_ENGINE);
     for (int i = 0; i < wick_min(engines.count, likely); i++)
         wick_gpu_offer(offers, wick_text_format("cudnn:%s%s", engines.names[i].text, suffix).text);
-    if (!offers->thorough || (*suffix && offers->has_scratch_free))
+    if (!lean || (*suffix && offers->has_scratch_free))
         return WICK_OK;
     offer_lean(gpu, conv, &engines, suffix, offers);
-    if (offers->has_scratch_free || conv->pass == WICK_FILTER_GRADIENT)
+    if (offers->breadth != WICK_LIST_ALL || offers->has_scratch_free ||
+        conv->pass == WICK_FILTER_GRADIENT)
         return WICK_OK;
     engines.count = 0;
     if (wick_cudnn_suggest(&target, described, CUDNN_HEUR_MODE_FALLBACK, 8, &engines) == WICK_OK)

@@ -2,7 +2,7 @@
  *
  *     CHECKSUM of the rest
  *     KEY
- *     thorough or quick
+ *     quick, lean or thorough: the breadth of the list
  *     NAME  SCRATCH_BYTES  NANOSECONDS  DETERMINISTIC  STATUS      (tabs between; one line each)
  *
  * A file appears by renaming, so processes that tune at once never see half of one. */
@@ -17,6 +17,9 @@
 
 #define FOLDER "wick/tuning-1" /* with the format's version */
 enum { LARGEST_FILE = 16384, CHECKSUM_BYTES = 17 };
+
+static const char *const breadths[] = {
+    [WICK_LIST_LIKELY] = "quick", [WICK_LIST_LEAN] = "lean", [WICK_LIST_ALL] = "thorough"};
 
 static bool path_of(const char *key, char path[PATH_MAX])
 {
@@ -55,7 +58,10 @@ static bool parse(char *text, const char *key, wick_findings *findings)
     if (!text || strcmp(checksum, wick_text_format("%016" PRIx64, wick_hash(text)).text) != 0 ||
         strcmp(strsep(&text, "\n"), key) != 0 || !text)
         return false;
-    findings->thorough = strcmp(strsep(&text, "\n"), "thorough") == 0;
+    const char *breadth = strsep(&text, "\n");
+    for (wick_breadth each = WICK_LIST_LIKELY; each <= WICK_LIST_ALL; each++)
+        if (strcmp(breadth, breadths[each]) == 0)
+            findings->breadth = each;
     while (text && *text)
         if (findings->count == WICK_MAX_ALGORITHMS ||
             !parse_algorithm(strsep(&text, "\n"), &findings->algorithms[findings->count++]))
@@ -86,7 +92,7 @@ static void format(const char *key, const wick_findings *findings, char text[LAR
 {
     char *body = text + CHECKSUM_BYTES;
     const size_t room = LARGEST_FILE - CHECKSUM_BYTES;
-    snprintf(body, room, "%s\n%s\n", key, findings->thorough ? "thorough" : "quick");
+    snprintf(body, room, "%s\n%s\n", key, breadths[findings->breadth]);
     for (int i = 0; i < findings->count; i++) {
         const wick_conv_algorithm *algorithm = &findings->algorithms[i];
         const size_t length = strlen(body);

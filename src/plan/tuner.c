@@ -146,14 +146,15 @@ static bool was_outrun(const wick_findings *findings, const char *name)
 /* Appends the device's candidates that are new, each with `status` unless it cannot be used. A
  * search tries many batches, and the ranking changes little between them, so only a thorough list
  * has those that were outrun at a similar one. */
-static wick_status list(wick_runtime *runtime, const wick_conv *conv, bool thorough,
+static wick_status list(wick_runtime *runtime, const wick_conv *conv, wick_breadth breadth,
                         const char *status, wick_findings *findings)
 {
     wick_device *device = runtime->device;
     wick_findings offered = {.count = 0};
-    WICK_TRY(device->conv_list(device, conv, thorough, offered.algorithms, &offered.count));
-    const wick_findings *similar =
-        thorough || runtime->options.deterministic ? NULL : similar_findings(runtime, conv);
+    WICK_TRY(device->conv_list(device, conv, breadth, offered.algorithms, &offered.count));
+    const wick_findings *similar = breadth != WICK_LIST_LIKELY || runtime->options.deterministic
+                                       ? NULL
+                                       : similar_findings(runtime, conv);
     for (int i = 0; i < offered.count && findings->count < WICK_MAX_ALGORITHMS; i++) {
         wick_conv_algorithm *next = &offered.algorithms[i];
         if (listed(findings, next->name) || (similar && was_outrun(similar, next->name)))
@@ -167,21 +168,30 @@ static wick_status list(wick_runtime *runtime, const wick_conv *conv, bool thoro
         next->ms = 0;
         findings->algorithms[findings->count++] = *next;
     }
-    findings->thorough |= thorough;
+    findings->breadth = breadth;
+    return WICK_OK;
+}
+
+/* Widens the list one breadth at a time, so that its order never depends on what was asked before.
+ */
+static wick_status widen(wick_runtime *runtime, const wick_conv *conv, wick_breadth breadth,
+                         const char *status, wick_findings *findings)
+{
+    if (findings->count == 0)
+        WICK_TRY(list(runtime, conv, WICK_LIST_LIKELY, status, findings));
+    while (findings->breadth < breadth)
+        WICK_TRY(list(runtime, conv, findings->breadth + 1, status, findings));
     return WICK_OK;
 }
 
 /* Lists more candidates if need be, tries the untried, and saves what it learns. */
 static wick_status investigate(wick_runtime *runtime, struct wick_tuner *entry,
                                const wick_conv *conv, const wick_conv_operands *weights,
-                               bool thorough)
+                               wick_breadth breadth)
 {
     wick_findings *findings = &entry->findings;
-    if (findings->count == 0)
-        WICK_TRY(list(runtime, conv, false, WICK_UNTRIED, findings));
-    const bool widens = thorough && !findings->thorough;
-    if (widens)
-        WICK_TRY(list(runtime, conv, true, WICK_UNTRIED, findings));
+    const bool widens = findings->breadth < breadth;
+    WICK_TRY(widen(runtime, conv, breadth, WICK_UNTRIED, findings));
     bool tried = false;
     WICK_TRY(wick_trial_run(runtime, conv, weights, findings, &tried));
     entry->timed |= tried;
@@ -231,9 +241,9 @@ static wick_status choose_untimed(wick_runtime *runtime, const wick_conv *conv,
                                   int64_t scratch_bytes, wick_conv_algorithm *chosen)
 {
     wick_findings findings = {.count = 0};
-    WICK_TRY(list(runtime, conv, false, "ok", &findings));
-    if (!rung(runtime, &findings, scratch_bytes))
-        WICK_TRY(list(runtime, conv, true, "ok", &findings));
+    for (wick_breadth breadth = WICK_LIST_LIKELY;
+         breadth <= WICK_LIST_ALL && !rung(runtime, &findings, scratch_bytes); breadth++)
+        WICK_TRY(list(runtime, conv, breadth, "ok", &findings));
     return settle(runtime, conv, &findings, scratch_bytes, chosen);
 }
 
@@ -242,13 +252,16 @@ static wick_status choose_timed(wick_runtime *runtime, struct wick_tuner *entry,
                                 int64_t scratch_bytes, wick_conv_algorithm *chosen)
 {
     const wick_findings *findings = &entry->findings;
-    WICK_TRY(investigate(runtime, entry, conv, weights, false));
+    WICK_TRY(investigate(runtime, entry, conv, weights, WICK_LIST_LIKELY));
     const wick_conv_algorithm *best = rung(runtime, findings, scratch_bytes);
     const bool settled =
         best && (runtime->options.deterministic ||
                  best->ms <= CLOSE_ENOUGH * rung(runtime, findings, INT64_MAX)->ms);
     if (!settled)
-        WICK_TRY(investigate(runtime, entry, conv, weights, true));
+        WICK_TRY(investigate(runtime, entry, conv, weights, WICK_LIST_LEAN));
+    /* Just timing a last resort can take a minute, so that waits until nothing else fits. */
+    if (!rung(runtime, findings, scratch_bytes))
+        WICK_TRY(investigate(runtime, entry, conv, weights, WICK_LIST_ALL));
     return settle(runtime, conv, findings, scratch_bytes, chosen);
 }
 
@@ -285,7 +298,7 @@ wick_status wick_tuner_survey(wick_runtime *runtime, const wick_conv *conv, wick
         if (wick_algorithm_ok(cached) && !still_holds(runtime->device, conv, cached))
             entry->findings = (wick_findings){.count = 0};
     }
-    WICK_TRY(investigate(runtime, entry, conv, NULL, true));
+    WICK_TRY(investigate(runtime, entry, conv, NULL, WICK_LIST_ALL));
     *findings = entry->findings;
     wick_conv_algorithm any;
     return leanest(conv, findings, &any);

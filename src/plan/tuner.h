@@ -11,7 +11,7 @@
 typedef struct {
     wick_conv_algorithm algorithms[WICK_MAX_ALGORITHMS]; /* in the device's order */
     int count;
-    bool thorough; /* the lean ones are listed too */
+    wick_breadth breadth; /* of the list, unless it is empty */
 } wick_findings;
 
 /* The status of an algorithm whose scratch did not fit while tuning. It is tried when it does. */

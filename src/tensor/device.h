@@ -10,6 +10,13 @@ typedef struct {
     char bytes[128];
 } wick_invitation;
 
+/* Which of a convolution's algorithms to list. Each adds to the one before. */
+typedef enum {
+    WICK_LIST_LIKELY,
+    WICK_LIST_LEAN, /* slower, with less scratch */
+    WICK_LIST_ALL,  /* down to the least scratch there is, which may be a thousand times slower */
+} wick_breadth;
+
 /* Work is queued in order, and may finish after the call that queued it. `download`, `wait` and
  * `elapsed` wait for it. */
 struct wick_device {
@@ -41,9 +48,8 @@ struct wick_device {
     wick_status (*stamp)(wick_device *device, int slot);
     wick_status (*elapsed)(wick_device *device, int from_slot, int to_slot, float *ms);
 
-    /* Names up to WICK_MAX_ALGORITHMS candidates, best guess first. `thorough` adds those that are
-     * slower but need less scratch, down to the least there is. */
-    wick_status (*conv_list)(wick_device *device, const wick_conv *conv, bool thorough,
+    /* Names up to WICK_MAX_ALGORITHMS candidates, best guess first. */
+    wick_status (*conv_list)(wick_device *device, const wick_conv *conv, wick_breadth breadth,
                              wick_conv_algorithm *candidates, int *count);
     /* Makes the named algorithm ready to run, and fills in `scratch_bytes` and `deterministic`. A
      * name stays valid from process to process. */

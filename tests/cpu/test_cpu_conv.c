@@ -54,7 +54,7 @@ static void check_width(const wick_conv *conv, const operands *given, const wick
     assert_ok(wick_cpu_open_with(5, lanes, &many));
     wick_findings listed = {.count = 0};
     wick_conv_algorithm *algorithms = listed.algorithms;
-    assert_ok(one->conv_list(one, conv, true, algorithms, &listed.count));
+    assert_ok(one->conv_list(one, conv, WICK_LIST_ALL, algorithms, &listed.count));
     assert_int_equal(algorithms[listed.count - 1].scratch_bytes, 0);
     for (int i = 0; i < listed.count; i++) {
         const wick_buffer first = run(one, conv, given, algorithms[i].name);

@@ -211,7 +211,8 @@ static int list_algorithms(wick_device *device, const wick_conv *conv, bool all,
 {
     wick_findings listed = {.count = 0};
     wick_conv_algorithm *candidates = listed.algorithms;
-    if (device->conv_list(device, conv, all, candidates, &listed.count) != WICK_OK)
+    if (device->conv_list(device, conv, all ? WICK_LIST_ALL : WICK_LIST_LIKELY, candidates,
+                          &listed.count) != WICK_OK)
         return 0;
     int count = 0;
     for (int i = 0; i < listed.count && (all || count == 0); i++) {

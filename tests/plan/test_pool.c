@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const mock_algorithm ladder[] = {
-    {"hungry", 1, 1 << 20}, {"modest", 2, 1 << 16}, {"frugal", 5, 0, .lean = true}, {NULL}};
+static const mock_algorithm ladder[] = {{"hungry", 1, 1 << 20},
+                                        {"modest", 2, 1 << 16},
+                                        {"frugal", 5, 0, .breadth = WICK_LIST_ALL},
+                                        {NULL}};
 
 static int notice_count;
 static wick_text notice;
@@ -99,7 +101,7 @@ static void limit_to_the_least(wick_runtime *runtime)
 static void tuning_never_makes_a_fitting_step_fail(void **state)
 {
     static const mock_algorithm steep[] = {
-        {"hungry", 1, 1 << 20}, {"frugal", 5, 0, .lean = true}, {NULL}};
+        {"hungry", 1, 1 << 20}, {"frugal", 5, 0, .breadth = WICK_LIST_ALL}, {NULL}};
     /* The second round finds a warm cache, which knows of faster algorithms that do not fit. */
     for (int round = 0; round < 2; round++) {
         for (int real = 0; real < 2; real++) {

@@ -12,7 +12,7 @@ static const mock_algorithm mixed[] = {{"unsupported", 1, 0, FAILS_TO_PREPARE},
                                        {"atomic", 2, 8192, NOT_DETERMINISTIC},
                                        {"idle", 1, 0, WRITES_NOTHING},
                                        {"fast", 4, 4096},
-                                       {"slow", 9, 0, .lean = true},
+                                       {"slow", 9, 0, .breadth = WICK_LIST_ALL},
                                        {NULL}};
 
 static wick_conv_algorithm found[WICK_MAX_ALGORITHMS];
@@ -109,6 +109,23 @@ static void a_similar_batch_times_only_the_finalists(void **state)
     assert_ok(find(runtime, conv));
     assert_string_equal(status_of("6"), "ok");
     wick_runtime_close(runtime);
+}
+
+static void a_last_resort_is_timed_only_when_nothing_else_fits(void **state)
+{
+    static const mock_algorithm ladder[] = {{"fast", 1, 4096},
+                                            {"lean", 2, 1024, .breadth = WICK_LIST_LEAN},
+                                            {"last", 1000, 0, .breadth = WICK_LIST_ALL},
+                                            {NULL}};
+    const wick_conv conv = small_conv(WICK_DATA_GRADIENT);
+    for (const mock_algorithm *rung = ladder; rung->name; rung++) {
+        wick_runtime *runtime = open_mock(test_options(), ladder); /* remembers only the cache */
+        wick_conv_algorithm chosen;
+        assert_ok(wick_tuner_choose(runtime, &conv, NULL, rung->scratch_bytes, &chosen));
+        assert_string_equal(chosen.name, rung->name);
+        assert_string_equal(mock_seen.last_algorithm, rung->name);
+        wick_runtime_close(runtime);
+    }
 }
 
 static void a_deterministic_run_takes_the_first_deterministic_algorithm(void **state)
@@ -262,6 +279,7 @@ int main(void)
         TUNING_TEST(it_is_an_error_if_all_fail),
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
         TUNING_TEST(a_similar_batch_times_only_the_finalists),
+        TUNING_TEST(a_last_resort_is_timed_only_when_nothing_else_fits),
         TUNING_TEST(the_entry_point_takes_the_fastest_that_fits),
         TUNING_TEST(each_shape_is_tuned_once),
         TUNING_TEST(tuning_obeys_the_memory_limit),

@@ -36,12 +36,12 @@ static const mock_algorithm *find(const char *name)
     return algorithm;
 }
 
-static wick_status list(wick_device *device, const wick_conv *conv, bool thorough,
+static wick_status list(wick_device *device, const wick_conv *conv, wick_breadth breadth,
                         wick_conv_algorithm *candidates, int *count)
 {
     *count = 0;
     for (const mock_algorithm *next = mock.algorithms; next->name; next++)
-        if (thorough || !next->lean)
+        if (next->breadth <= breadth)
             (void)snprintf(candidates[(*count)++].name, sizeof candidates->name, "%s", next->name);
     return WICK_OK;
 }

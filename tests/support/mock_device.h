@@ -21,7 +21,7 @@ typedef struct {
     float ms;
     int64_t scratch_bytes;
     mock_fault fault;
-    bool lean; /* listed only in a thorough search */
+    wick_breadth breadth; /* the narrowest that lists it */
 } mock_algorithm;
 
 typedef struct {
