@@ -147,7 +147,7 @@ static wick_status list(wick_gpu *gpu, const wick_conv *conv, wick_gpu_offers *o
 {
     if (!wick_conv_is_matmul(conv))
         return WICK_OK;
-    for (int i = 0; i < (offers->thorough ? LIKELY + 2 : LIKELY); i++) {
+    for (int i = 0; i < (offers->breadth == WICK_LIST_LIKELY ? LIKELY : LIKELY + 2); i++) {
         const wick_text name = wick_text_format("cublas:%s%d", i < LIKELY ? "" : LEAN, i % LIKELY);
         const wick_gpu_algorithm *algorithm = NULL;
         if (wick_gpu_algorithm_get(gpu, conv, name.text, &algorithm) == WICK_OK) {

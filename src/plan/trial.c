@@ -7,8 +7,9 @@
 
 /* A run this long is timed well enough by its first. */
 #define LONG_MS 150.0F
-/* And one this long, by its second. */
+/* And one this long, by its second; or by its first, if that is within AS_EXPECTED of the guide. */
 #define STEADY_MS 5.0F
+#define AS_EXPECTED 1.2F
 /* A run this short is mostly launch cost, unless several are recorded and replayed as one. */
 #define SHORT_MS 0.15F
 enum { RECORDED_RUNS = 6 };
@@ -16,6 +17,7 @@ enum { RECORDED_RUNS = 6 };
 typedef struct {
     wick_runtime *runtime;
     const wick_conv *conv;
+    wick_guide guide;
     wick_buffer x, filter, y, bias;
     wick_conv_operands operands;
     wick_buffer scratch;
@@ -84,6 +86,9 @@ static wick_status time_recorded(const trial *t, wick_conv_algorithm *algorithm)
  */
 static wick_status refine_time(trial *t, wick_conv_algorithm *algorithm)
 {
+    const float expected_ms = wick_guide_expected_ms(t->guide, algorithm->name, t->conv->batch);
+    if (algorithm->ms > STEADY_MS && algorithm->ms <= AS_EXPECTED * expected_ms)
+        return WICK_OK;
     for (int runs = 1; runs < 3; runs++) {
         const bool contends = algorithm->ms < 1.25F * t->best_ms;
         if (runs == 1 ? algorithm->ms > LONG_MS && !contends
@@ -238,7 +243,8 @@ static wick_status hold(trial *t, const wick_conv_operands *weights, wick_findin
 }
 
 wick_status wick_trial_run(wick_runtime *runtime, const wick_conv *conv,
-                           const wick_conv_operands *weights, wick_findings *findings, bool *tried)
+                           const wick_conv_operands *weights, wick_guide guide,
+                           wick_findings *findings, bool *tried)
 {
     *tried = false;
     trial *t = calloc(1, sizeof *t);
@@ -246,6 +252,7 @@ wick_status wick_trial_run(wick_runtime *runtime, const wick_conv *conv,
         return wick_fail_allocation();
     t->runtime = runtime;
     t->conv = conv;
+    t->guide = guide;
     const wick_status status = hold(t, weights, findings, tried);
     free(t);
     return status;

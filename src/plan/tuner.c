@@ -8,8 +8,6 @@
 
 /* A rung this close to the fastest is good enough not to look for others. */
 #define CLOSE_ENOUGH 1.1F
-/* How many of the algorithms that were timed at a similar batch are timed again. */
-enum { FINALISTS = 4 };
 
 typedef struct {
     char text[640];
@@ -111,53 +109,35 @@ float wick_tuner_best_ms(const wick_runtime *runtime, const wick_conv *conv)
     return best ? best->ms : 0;
 }
 
-static const wick_conv_algorithm *listed(const wick_findings *findings, const char *name)
+/* Of the other batches that this runtime has met, the one that ranks most algorithms for `conv`. */
+static wick_guide guide_to(const wick_runtime *runtime, const wick_conv *conv)
 {
-    for (int i = 0; i < findings->count; i++)
-        if (strcmp(findings->algorithms[i].name, name) == 0)
-            return &findings->algorithms[i];
-    return NULL;
-}
-
-/* What is known of the same convolution at half to twice the batch, or NULL. */
-static const wick_findings *similar_findings(const wick_runtime *runtime, const wick_conv *conv)
-{
+    wick_guide guide = {.findings = NULL};
     for (const struct wick_tuner *entry = runtime->tuner; entry; entry = entry->next) {
         wick_conv other = *conv;
         other.batch = entry->conv.batch;
-        if (other.batch != conv->batch && other.batch <= 2 * conv->batch &&
-            conv->batch <= 2 * other.batch &&
+        const wick_guide next = {&entry->findings, other.batch};
+        if (wick_guide_suits(next, conv->batch) &&
+            (!guide.findings || next.findings->count > guide.findings->count) &&
             strcmp(key_of(runtime, &other).text, entry->key.text) == 0)
-            return &entry->findings;
+            guide = next;
     }
-    return NULL;
+    return guide;
 }
 
-static bool was_outrun(const wick_findings *findings, const char *name)
-{
-    const wick_conv_algorithm *timed = listed(findings, name);
-    int faster = 0;
-    for (int i = 0; timed && wick_algorithm_ok(timed) && i < findings->count; i++)
-        faster +=
-            wick_algorithm_ok(&findings->algorithms[i]) && findings->algorithms[i].ms < timed->ms;
-    return faster >= FINALISTS;
-}
-
-/* Appends the device's candidates that are new, each with `status` unless it cannot be used. A
- * search tries many batches, and the ranking changes little between them, so only a thorough list
- * has those that were outrun at a similar one. */
+/* Appends the device's candidates that are new, each with `status` unless it cannot be used. Those
+ * that a guide shows to be outrun wait for a wider list. */
 static wick_status list(wick_runtime *runtime, const wick_conv *conv, wick_breadth breadth,
                         const char *status, wick_findings *findings)
 {
     wick_device *device = runtime->device;
     wick_findings offered = {.count = 0};
     WICK_TRY(device->conv_list(device, conv, breadth, offered.algorithms, &offered.count));
-    const wick_findings *similar = breadth != WICK_LIST_LIKELY || runtime->options.deterministic
-                                       ? NULL
-                                       : similar_findings(runtime, conv);
+    if (breadth == WICK_LIST_LIKELY && !runtime->options.deterministic)
+        wick_guide_shortlist(guide_to(runtime, conv), &offered);
     for (int i = 0; i < offered.count && findings->count < WICK_MAX_ALGORITHMS; i++) {
         wick_conv_algorithm *next = &offered.algorithms[i];
-        if (listed(findings, next->name) || (similar && was_outrun(similar, next->name)))
+        if (wick_findings_lookup(findings, next->name))
             continue;
         const char *verdict = status;
         if (device->conv_prepare(device, conv, next) != WICK_OK)
@@ -193,7 +173,7 @@ static wick_status investigate(wick_runtime *runtime, struct wick_tuner *entry,
     const bool widens = findings->breadth < breadth;
     WICK_TRY(widen(runtime, conv, breadth, WICK_UNTRIED, findings));
     bool tried = false;
-    WICK_TRY(wick_trial_run(runtime, conv, weights, findings, &tried));
+    WICK_TRY(wick_trial_run(runtime, conv, weights, guide_to(runtime, conv), findings, &tried));
     entry->timed |= tried;
     if ((tried || widens) && rung(runtime, findings, INT64_MAX))
         wick_tune_cache_save(entry->key.text, findings);

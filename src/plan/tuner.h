@@ -27,6 +27,15 @@ static inline bool wick_algorithm_untried(const wick_conv_algorithm *algorithm)
     return strcmp(algorithm->status, WICK_UNTRIED) == 0;
 }
 
+static inline const wick_conv_algorithm *wick_findings_lookup(const wick_findings *findings,
+                                                              const char *name)
+{
+    for (int i = 0; i < findings->count; i++)
+        if (strcmp(findings->algorithms[i].name, name) == 0)
+            return &findings->algorithms[i];
+    return NULL;
+}
+
 /* Keeps as much of the first line as fits. */
 static inline void wick_algorithm_set_status(wick_conv_algorithm *algorithm, const char *status)
 {
@@ -61,10 +70,24 @@ void wick_tuner_free(struct wick_tuner *tuner);
 
 /* ---- Its parts ---- */
 
+/* What was found for the same convolution at another batch. */
+typedef struct {
+    const wick_findings *findings; /* NULL if nothing was */
+    int64_t batch;
+} wick_guide;
+
+/* Whether its ranking should hold at that batch too. */
+bool wick_guide_suits(wick_guide guide, int64_t batch);
+/* The time to expect of an algorithm at that batch, or 0 if the guide has none for it. */
+float wick_guide_expected_ms(wick_guide guide, const char *name, int64_t batch);
+/* Keeps the few candidates that were fastest for the guide, and any that it did not time. */
+void wick_guide_shortlist(wick_guide guide, wick_findings *candidates);
+
 /* Runs, checks and times the untried algorithms that fit in memory. `tried` says whether there were
  * any. */
 wick_status wick_trial_run(wick_runtime *runtime, const wick_conv *conv,
-                           const wick_conv_operands *weights, wick_findings *findings, bool *tried);
+                           const wick_conv_operands *weights, wick_guide guide,
+                           wick_findings *findings, bool *tried);
 
 /* The cache on disk. It only ever saves time: a file that cannot be read, trusted or written is
  * passed over. */

@@ -7,7 +7,7 @@
 enum { WINDOWS = 7, MOST_BRIEF_STEPS = 64, NOISE_BYTES = 4 << 20 };
 #define WINDOW_SECONDS 0.15
 #define BRIEF_SECONDS 0.3
-#define SLOW_STEP_SECONDS 2.0
+#define SLOW_STEP_SECONDS 1.0
 
 static wick_status time_window(const wick_step *step, int64_t steps, double *seconds_each)
 {

@@ -186,6 +186,24 @@ static wick_status size_up(wick_runtime *runtime, wick_step_spec *spec, int64_t 
     return status;
 }
 
+/* Proves the largest batch. A moderate one runs first, as it is quick to tune and guides the tuning
+ * of all that follow. */
+static wick_status run_largest(wick_runtime *runtime, const wick_step_spec *sized,
+                               wick_batch_search *search)
+{
+    const wick_batch_search untimed = *search;
+    search->largest.batch = sized->batch; /* until it is proved */
+    WICK_TRY(time_moderate(runtime, sized, search));
+    wick_sample largest;
+    WICK_TRY(prove(runtime, *sized, true, &largest));
+    const bool lowered = largest.batch < sized->batch;
+    if (lowered)
+        *search = untimed; /* that batch may no longer be moderate */
+    search->largest = largest;
+    keep(search, &largest);
+    return lowered ? time_moderate(runtime, sized, search) : WICK_OK;
+}
+
 wick_status wick_search_batches(wick_runtime *runtime, const wick_step_spec *spec, bool sweeps,
                                 wick_batch_search *search)
 {
@@ -194,14 +212,14 @@ wick_status wick_search_batches(wick_runtime *runtime, const wick_step_spec *spe
     WICK_TRY(size_up(runtime, &sized, &search->unrecomputed_batch));
     wick_runtime_notice(runtime, "by sizes, batch %" PRId64 " is the largest that fits in %s",
                         sized.batch, wick_text_bytes(runtime->options.memory_limit).text);
-    WICK_TRY(prove(runtime, sized, true, &search->largest));
-    keep(search, &search->largest);
+    WICK_TRY(run_largest(runtime, &sized, search));
     if (search->largest.batch < sized.batch)
         search->bound = WICK_BOUND_BY_SCRATCH;
     else if (sized.batch == WICK_LARGEST_BATCH)
         search->bound = WICK_BOUND_BY_BATCH_LIMIT;
 
-    WICK_TRY(sweeps ? sweep(runtime, spec, search) : time_moderate(runtime, spec, search));
+    if (sweeps)
+        WICK_TRY(sweep(runtime, spec, search));
     for (int i = 1; i <= FAST_ATTEMPTS && search->largest_fast.batch < search->largest.batch; i++) {
         const int64_t before = search->largest_fast.batch;
         WICK_TRY(attempt_fast(runtime, spec, i == FAST_ATTEMPTS, search));

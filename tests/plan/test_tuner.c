@@ -111,6 +111,18 @@ static void a_similar_batch_times_only_the_finalists(void **state)
     wick_runtime_close(runtime);
 }
 
+static void a_busy_batch_guides_a_far_larger_one(void **state)
+{
+    static const mock_algorithm six[] = {{"6", 60}, {"5", 50}, {"4", 40}, {"3", 30},
+                                         {"2", 20}, {"1", 10}, {NULL}};
+    wick_runtime *runtime = open_mock(test_options(), six);
+    assert_int_equal(runs_to_choose(runtime, 64), 2 * 6);
+    assert_int_equal(runs_to_choose(runtime, 200), 4);
+    /* Batch 200 is nearer, but knows nothing of the two that were outrun. */
+    assert_int_equal(runs_to_choose(runtime, 150), 4);
+    wick_runtime_close(runtime);
+}
+
 static void a_last_resort_is_timed_only_when_nothing_else_fits(void **state)
 {
     static const mock_algorithm ladder[] = {{"fast", 1, 4096},
@@ -279,6 +291,7 @@ int main(void)
         TUNING_TEST(it_is_an_error_if_all_fail),
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
         TUNING_TEST(a_similar_batch_times_only_the_finalists),
+        TUNING_TEST(a_busy_batch_guides_a_far_larger_one),
         TUNING_TEST(a_last_resort_is_timed_only_when_nothing_else_fits),
         TUNING_TEST(the_entry_point_takes_the_fastest_that_fits),
         TUNING_TEST(each_shape_is_tuned_once),

@@ -1,5 +1,6 @@
 /* The batch search, its figures and its policies. */
 #include "data/fixture.h"
+#include "support/mock_device.h"
 #include "train/fit.h"
 #include "train/max_batch.h"
 
@@ -16,7 +17,7 @@ typedef struct {
     wick_batch_search search;
 } subject;
 
-static void search_in(subject *s, int64_t room, bool sweeps)
+static void open_in(subject *s, int64_t room)
 {
     const wick_options options = options_under_test();
     assert_ok(wick_model_parse("deep.wick", text, &s->model));
@@ -24,6 +25,11 @@ static void search_in(subject *s, int64_t room, bool sweeps)
     s->runtime->options.memory_limit = s->runtime->allocated_bytes + room;
     s->spec = wick_step_standard(s->model, WICK_TRAINING, 1);
     s->spec.source = WICK_STREAMED;
+}
+
+static void search_in(subject *s, int64_t room, bool sweeps)
+{
+    open_in(s, room);
     assert_ok(wick_search_batches(s->runtime, &s->spec, sweeps, &s->search));
 }
 
@@ -109,6 +115,44 @@ static void a_sweep_times_each_power_of_two(void **state)
     finish(&s);
 }
 
+static void note_first_batch(void *first, const char *message)
+{
+    static const char lead[] = "running batch ";
+    if (*(int64_t *)first == 0 && strncmp(message, lead, strlen(lead)) == 0)
+        assert_true(wick_parse_integer(message + strlen(lead), first));
+}
+
+static void a_moderate_batch_runs_before_the_largest(void **state)
+{
+    (void)state;
+    subject s;
+    open_in(&s, 2 << 20);
+    int64_t first = 0;
+    s.runtime->options.notice = note_first_batch;
+    s.runtime->options.notice_context = &first;
+    assert_ok(wick_search_batches(s.runtime, &s.spec, false, &s.search));
+    assert_int_equal(first, s.search.samples[0].batch);
+    assert_in_range(first, 2, s.search.unrecomputed_batch);
+    finish(&s);
+}
+
+static void want_of_scratch_lowers_the_largest_and_the_moderate_batch(void **state)
+{
+    (void)state;
+    static const mock_algorithm hungry[] = {{"hungry", 1, 3 << 19}, {NULL}};
+    subject s;
+    open_in(&s, 2 << 20);
+    s.runtime->stages &= ~(unsigned)WICK_STAGE_RECOMPUTE;
+    mock_algorithms(s.runtime, hungry);
+    assert_ok(wick_search_batches(s.runtime, &s.spec, false, &s.search));
+    const wick_batch_search *search = &s.search;
+    assert_int_equal(search->bound, WICK_BOUND_BY_SCRATCH);
+    assert_true(2 * search->largest.batch < search->unrecomputed_batch);
+    assert_true(search->samples[0].batch <= search->largest.batch * 7 / 8);
+    assert_int_equal(search->samples[search->sample_count - 1].batch, search->largest.batch);
+    finish(&s);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +160,8 @@ int main(void)
         cmocka_unit_test(smaller_stored_images_change_no_size),
         cmocka_unit_test(each_policy_fits_at_least_as_much),
         cmocka_unit_test(a_sweep_times_each_power_of_two),
+        cmocka_unit_test(a_moderate_batch_runs_before_the_largest),
+        cmocka_unit_test(want_of_scratch_lowers_the_largest_and_the_moderate_batch),
     };
     return RUN_ON_EACH_DEVICE(tests);
 }

@@ -1,0 +1,47 @@
+/* Tuning takes time in proportion to the batch, and a search tries several. The ranking changes
+ * little between them, so what was found at one batch guides the trials at the next. */
+#include "plan/tuner.h"
+
+enum { FINALISTS = 4 };
+
+/* Work that keeps every processor busy. Larger batches only repeat it. */
+enum { BUSY_BATCH = 64 };
+#define BUSY_MS 0.03F
+
+bool wick_guide_suits(wick_guide guide, int64_t batch)
+{
+    const wick_conv_algorithm *best =
+        wick_ladder_rung(guide.findings->algorithms, guide.findings->count, INT64_MAX, false);
+    if (!best || guide.batch == batch || guide.batch > 2 * batch)
+        return false;
+    return batch <= 2 * guide.batch || (guide.batch >= BUSY_BATCH && best->ms >= BUSY_MS);
+}
+
+static float timed_ms(wick_guide guide, const char *name)
+{
+    const wick_conv_algorithm *timed =
+        guide.findings ? wick_findings_lookup(guide.findings, name) : NULL;
+    return timed && wick_algorithm_ok(timed) ? timed->ms : 0;
+}
+
+float wick_guide_expected_ms(wick_guide guide, const char *name, int64_t batch)
+{
+    return guide.findings ? timed_ms(guide, name) * (float)batch / (float)guide.batch : 0;
+}
+
+void wick_guide_shortlist(wick_guide guide, wick_findings *candidates)
+{
+    /* Only candidates rank against each other: the guide's own best may not be among them. */
+    float ms[WICK_MAX_ALGORITHMS];
+    const int count = candidates->count;
+    for (int i = 0; i < count; i++)
+        ms[i] = timed_ms(guide, candidates->algorithms[i].name);
+    candidates->count = 0;
+    for (int i = 0; i < count; i++) {
+        int faster = 0;
+        for (int other = 0; other < count; other++)
+            faster += ms[other] > 0 && ms[other] < ms[i];
+        if (faster < FINALISTS)
+            candidates->algorithms[candidates->count++] = candidates->algorithms[i];
+    }
+}
