@@ -39,9 +39,8 @@ static wick_status open_split(const cli_arguments *arguments, job *work, int *ki
     bool known = false;
     WICK_TRY(wick_run_data(work->weights.path, &trained_on, &known));
     /* The embedded set's classes are numbers, and would match any names by position. */
-    const wick_dataset named = {.classes = work->info.model->classes,
-                                .class_names = work->info.class_names};
-    if (!path && !known && !wick_dataset_is_numbered(&named))
+    if (!path && !known &&
+        !wick_classes_are_numbered(work->info.class_names, work->info.model->classes))
         return wick_fail(WICK_BAD_INPUT,
                          "%s is not in its run's folder, so its data set is unknown; give --data",
                          work->weights.path);

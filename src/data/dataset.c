@@ -169,10 +169,10 @@ void wick_dataset_free(wick_dataset *set)
 
 /* ---- Matching a model's classes ---- */
 
-bool wick_dataset_is_numbered(const wick_dataset *set)
+bool wick_classes_are_numbered(char *const *names, int64_t count)
 {
-    for (int64_t i = 0; i < set->classes; i++)
-        if (strcmp(set->class_names[i], wick_text_format("%" PRId64, i).text) != 0)
+    for (int64_t i = 0; i < count; i++)
+        if (strcmp(names[i], wick_text_format("%" PRId64, i).text) != 0)
             return false;
     return true;
 }
@@ -186,7 +186,7 @@ typedef struct {
 static void match(const wick_dataset *set, const named_label *sorted, int64_t count,
                   int32_t *labels)
 {
-    bool by_position = wick_dataset_is_numbered(set);
+    bool by_position = wick_classes_are_numbered(set->class_names, set->classes);
     for (int64_t i = 0; i < set->classes; i++) {
         const named_label *found = bsearch(&(named_label){.name = set->class_names[i]}, sorted,
                                            (size_t)count, sizeof *sorted, wick_compare_names);

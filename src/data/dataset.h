@@ -59,8 +59,8 @@ wick_status wick_dataset_check_skipped(const wick_dataset *set);
 /* Accepts a zeroed one. */
 void wick_dataset_free(wick_dataset *set);
 
-/* Whether the classes are named "0", "1", ... in that order. */
-bool wick_dataset_is_numbered(const wick_dataset *set);
+/* Whether the names are "0", "1", ... in that order. */
+bool wick_classes_are_numbered(char *const *names, int64_t count);
 /* Renumbers a split's labels as a trained model's classes, by name. A class that the model lacks is
  * WICK_BAD_INPUT. A numbered set that shares no name with the model matches by position. */
 wick_status wick_dataset_match_classes(wick_dataset *set, wick_split_kind kind, char *const *names,

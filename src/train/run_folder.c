@@ -180,13 +180,12 @@ static bool parse_row(char *line, wick_epoch *epoch)
         if (!(fabs(cells[i]) < (i < 2 ? 1e18 : HUGE_VAL)) || !*line || !strchr(",\r\n", *line))
             return false;
     }
-    *epoch = (wick_epoch){(int64_t)cells[0],
-                          (int64_t)cells[1],
-                          {0, cells[2], cells[3]},
-                          {0, cells[4], cells[5]},
-                          cells[6],
-                          cells[7],
-                          0};
+    *epoch = (wick_epoch){.epoch = (int64_t)cells[0],
+                          .steps = (int64_t)cells[1],
+                          .train = {.loss = cells[2], .accuracy = cells[3]},
+                          .val = {.loss = cells[4], .accuracy = cells[5]},
+                          .learning_rate = cells[6],
+                          .seconds = cells[7]};
     return true;
 }
 

@@ -36,7 +36,7 @@ static wick_status name_classes(const wick_dataset *set, wick_weights_info *info
         return wick_fail_allocation();
     memcpy((void *)info->class_names, (void *)set->class_names,
            (size_t)set->classes * sizeof(char *));
-    const char *prefix = wick_dataset_is_numbered(set) ? "" : "unused ";
+    const char *prefix = wick_classes_are_numbered(set->class_names, set->classes) ? "" : "unused ";
     for (int64_t i = set->classes; i < count; i++) {
         info->class_names[i] = (char *)(info->class_names + count) + i * LONGEST;
         snprintf(info->class_names[i], LONGEST, "%s%" PRId64, prefix, i);
