@@ -2,7 +2,9 @@
  * little between them, so what was found at one batch guides the trials at the next. */
 #include "plan/tuner.h"
 
-enum { FINALISTS = 4 };
+/* Two always run again, so that each checks the other's result; two more, if they came close. */
+enum { FEWEST_FINALISTS = 2, MOST_FINALISTS = 4 };
+#define CLOSE 1.1F
 
 /* Work that keeps every processor busy. Larger batches only repeat it. */
 enum { BUSY_BATCH = 64 };
@@ -34,14 +36,17 @@ void wick_guide_shortlist(wick_guide guide, wick_findings *candidates)
     /* Only candidates rank against each other: the guide's own best may not be among them. */
     float ms[WICK_MAX_ALGORITHMS];
     const int count = candidates->count;
-    for (int i = 0; i < count; i++)
+    float best_ms = INFINITY;
+    for (int i = 0; i < count; i++) {
         ms[i] = timed_ms(guide, candidates->algorithms[i].name);
+        best_ms = ms[i] > 0 ? fminf(best_ms, ms[i]) : best_ms;
+    }
     candidates->count = 0;
     for (int i = 0; i < count; i++) {
         int faster = 0;
         for (int other = 0; other < count; other++)
             faster += ms[other] > 0 && ms[other] < ms[i];
-        if (faster < FINALISTS)
+        if (faster < (ms[i] <= CLOSE * best_ms ? MOST_FINALISTS : FEWEST_FINALISTS))
             candidates->algorithms[candidates->count++] = candidates->algorithms[i];
     }
 }

@@ -61,13 +61,13 @@ static wick_status count_bytes(const wick_program *program, wick_sample *sample)
     return WICK_OK;
 }
 
-/* On black images, which take no memory on the host until they are gathered. */
+/* On images of one pixel. The device enlarges them, and plans as for full ones, so only the host is
+ * spared: at the largest batch it would spend seconds on pinning and copying. */
 static wick_status evaluate(wick_runtime *runtime, const wick_step_spec *spec)
 {
     const wick_weights_info info = {.model = (wick_model *)spec->model,
                                     .standardization = spec->standardization};
-    wick_split split = {.shape = spec->images};
-    split.shape.n = spec->batch;
+    wick_split split = {.shape = wick_shape_images(spec->batch, spec->images.c, 1, 1)};
     split.images = calloc((size_t)spec->batch, (size_t)wick_split_image_bytes(&split));
     split.labels = calloc((size_t)spec->batch, sizeof *split.labels);
     wick_feed feed = {0};

@@ -2,16 +2,21 @@
 #include "plan/tuner.h"
 #include "support/check.h"
 
-/* Each letter names an algorithm. The first takes `ms`, the second twice that, and so on. */
-static wick_findings ranked(const char *letters, float ms)
+/* Each letter names an algorithm. The first takes `ms`, and each other `gap` more than the last. */
+static wick_findings spaced(const char *letters, float ms, float gap)
 {
     wick_findings findings = {.count = 0};
     for (; letters[findings.count]; findings.count++)
         findings.algorithms[findings.count] =
             (wick_conv_algorithm){.name = {letters[findings.count]},
                                   .status = "ok",
-                                  .ms = ms * (float)(findings.count + 1)};
+                                  .ms = ms + gap * (float)findings.count};
     return findings;
+}
+
+static wick_findings ranked(const char *letters, float ms)
+{
+    return spaced(letters, ms, ms / 100);
 }
 
 static void assert_shortlist(const wick_findings *known, const char *offered, const char *kept)
@@ -34,6 +39,14 @@ static void the_shortlist_has_the_best_four_and_the_unknown_in_their_order(void 
 }
 
 /* Results are checked against each other, so one candidate alone would go unchecked. */
+static void only_the_second_need_not_be_close(void **state)
+{
+    const wick_findings far = spaced("abcd", 1, 5);
+    assert_shortlist(&far, "dcba", "ba");
+    const wick_findings nearer = spaced("abcd", 1, 0.04F);
+    assert_shortlist(&nearer, "dcba", "cba");
+}
+
 static void four_remain_when_the_guides_best_are_not_offered(void **state)
 {
     const wick_findings known = ranked("abcdefghij", 1);
@@ -62,7 +75,7 @@ static void only_a_busy_batch_guides_one_that_is_not_similar(void **state)
 
 static void expected_times_grow_with_the_batch(void **state)
 {
-    const wick_findings known = ranked("ab", 1);
+    const wick_findings known = spaced("ab", 1, 1);
     assert_true(wick_guide_expected_ms((wick_guide){&known, 64}, "b", 640) == 20);
     assert_true(wick_guide_expected_ms((wick_guide){&known, 64}, "x", 640) == 0);
     assert_true(wick_guide_expected_ms((wick_guide){NULL, 0}, "b", 640) == 0);
@@ -72,6 +85,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_shortlist_has_the_best_four_and_the_unknown_in_their_order),
+        cmocka_unit_test(only_the_second_need_not_be_close),
         cmocka_unit_test(four_remain_when_the_guides_best_are_not_offered),
         cmocka_unit_test(only_a_busy_batch_guides_one_that_is_not_similar),
         cmocka_unit_test(expected_times_grow_with_the_batch),

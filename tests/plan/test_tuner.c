@@ -117,9 +117,9 @@ static void a_busy_batch_guides_a_far_larger_one(void **state)
                                          {"2", 20}, {"1", 10}, {NULL}};
     wick_runtime *runtime = open_mock(test_options(), six);
     assert_int_equal(runs_to_choose(runtime, 64), 2 * 6);
-    assert_int_equal(runs_to_choose(runtime, 200), 4);
-    /* Batch 200 is nearer, but knows nothing of the two that were outrun. */
-    assert_int_equal(runs_to_choose(runtime, 150), 4);
+    assert_int_equal(runs_to_choose(runtime, 200), 2);
+    /* Batch 200 is nearer, but knows nothing of the four that were outrun. */
+    assert_int_equal(runs_to_choose(runtime, 150), 2);
     wick_runtime_close(runtime);
 }
 

@@ -71,12 +71,17 @@ static void smaller_stored_images_change_no_size(void **state)
     subject s;
     search_in(&s, 2 << 20, false);
     s.spec.batch = s.search.largest.batch;
-    wick_fit usual;
-    wick_fit small;
-    assert_ok(wick_step_fit(s.runtime, &s.spec, &usual));
-    s.spec.images = wick_shape_images(1, 1, 5, 5);
-    assert_ok(wick_step_fit(s.runtime, &s.spec, &small));
-    assert_int_equal(small.needed_bytes, usual.needed_bytes);
+    const wick_shape smaller[] = {wick_shape_images(1, 1, 5, 5), wick_shape_images(1, 3, 1, 1)};
+    for (int i = 0; i < 2 * WICK_LENGTH(smaller); i++) {
+        wick_step_spec spec = s.spec;
+        spec.mode = i % 2 ? WICK_INFERENCE : WICK_TRAINING;
+        wick_fit usual;
+        wick_fit small;
+        assert_ok(wick_step_fit(s.runtime, &spec, &usual));
+        spec.images = smaller[i / 2];
+        assert_ok(wick_step_fit(s.runtime, &spec, &small));
+        assert_int_equal(small.needed_bytes, usual.needed_bytes);
+    }
     finish(&s);
 }
 
