@@ -45,8 +45,9 @@ static wick_status run_thin(wick_gpu *gpu, const wick_gpu_algorithm *algorithm,
 static wick_status list_direct(wick_gpu *gpu, const wick_conv *conv, wick_gpu_offers *offers)
 {
     (void)gpu;
-    if (wick_conv_flops(conv) < 1e9 ? offers->breadth != WICK_LIST_LIKELY
-                                    : offers->breadth == WICK_LIST_ALL && !offers->has_scratch_free)
+    const bool small = offers->breadth != WICK_LIST_LIKELY && wick_conv_flops(conv) < 1e9;
+    const bool last_resort = offers->breadth == WICK_LIST_ALL && !offers->has_scratch_free;
+    if (small || last_resort)
         wick_gpu_offer(offers, "direct");
     return WICK_OK;
 }

@@ -50,3 +50,30 @@ void wick_guide_shortlist(wick_guide guide, wick_findings *candidates)
             candidates->algorithms[candidates->count++] = candidates->algorithms[i];
     }
 }
+
+static int count_those(const wick_findings *findings, bool (*are)(const wick_conv_algorithm *))
+{
+    int count = 0;
+    for (int i = 0; i < findings->count; i++)
+        count += are(&findings->algorithms[i]);
+    return count;
+}
+
+wick_status wick_guide_try_finalists(wick_runtime *runtime, const wick_conv *conv,
+                                     const wick_conv_operands *weights, wick_guide guide,
+                                     wick_findings *findings, bool *stands)
+{
+    *stands = false;
+    wick_findings finalists = *findings;
+    wick_guide_shortlist(guide, &finalists);
+    const int entered = count_those(&finalists, wick_algorithm_untried);
+    if (entered < FEWEST_FINALISTS || finalists.count == findings->count)
+        return WICK_OK;
+    bool tried = false;
+    WICK_TRY(wick_trial_run(runtime, conv, weights, guide, &finalists, &tried));
+    /* So few cannot outvote one that is wrong, or stand in for one that does not fit. */
+    *stands = count_those(&finalists, wick_algorithm_ok) == entered;
+    if (*stands)
+        *findings = finalists;
+    return WICK_OK;
+}

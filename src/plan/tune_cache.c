@@ -15,7 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FOLDER "wick/tuning-1" /* with the format's version */
+#define FOLDER "wick/tuning-2" /* with the format's version */
 enum { LARGEST_FILE = 16384, CHECKSUM_BYTES = 17 };
 
 static const char *const breadths[] = {

@@ -125,16 +125,13 @@ static wick_guide guide_to(const wick_runtime *runtime, const wick_conv *conv)
     return guide;
 }
 
-/* Appends the device's candidates that are new, each with `status` unless it cannot be used. Those
- * that a guide shows to be outrun wait for a wider list. */
+/* Appends the device's candidates that are new, each with `status` unless it cannot be used. */
 static wick_status list(wick_runtime *runtime, const wick_conv *conv, wick_breadth breadth,
                         const char *status, wick_findings *findings)
 {
     wick_device *device = runtime->device;
     wick_findings offered = {.count = 0};
     WICK_TRY(device->conv_list(device, conv, breadth, offered.algorithms, &offered.count));
-    if (breadth == WICK_LIST_LIKELY && !runtime->options.deterministic)
-        wick_guide_shortlist(guide_to(runtime, conv), &offered);
     for (int i = 0; i < offered.count && findings->count < WICK_MAX_ALGORITHMS; i++) {
         wick_conv_algorithm *next = &offered.algorithms[i];
         if (wick_findings_lookup(findings, next->name))
@@ -170,10 +167,16 @@ static wick_status investigate(wick_runtime *runtime, struct wick_tuner *entry,
                                wick_breadth breadth)
 {
     wick_findings *findings = &entry->findings;
+    const wick_guide guide = guide_to(runtime, conv);
+    const bool guided = guide.findings && findings->count == 0 && breadth == WICK_LIST_LIKELY &&
+                        !runtime->options.deterministic;
     const bool widens = findings->breadth < breadth;
     WICK_TRY(widen(runtime, conv, breadth, WICK_UNTRIED, findings));
     bool tried = false;
-    WICK_TRY(wick_trial_run(runtime, conv, weights, guide_to(runtime, conv), findings, &tried));
+    if (guided)
+        WICK_TRY(wick_guide_try_finalists(runtime, conv, weights, guide, findings, &tried));
+    if (!tried)
+        WICK_TRY(wick_trial_run(runtime, conv, weights, guide, findings, &tried));
     entry->timed |= tried;
     if ((tried || widens) && rung(runtime, findings, INT64_MAX))
         wick_tune_cache_save(entry->key.text, findings);

@@ -82,6 +82,11 @@ bool wick_guide_suits(wick_guide guide, int64_t batch);
 float wick_guide_expected_ms(wick_guide guide, const char *name, int64_t batch);
 /* Keeps the few candidates that were fastest for the guide, and any that it did not time. */
 void wick_guide_shortlist(wick_guide guide, wick_findings *candidates);
+/* A trial of that shortlist alone. If it `stands`, the shortlist replaces the findings, and the
+ * rest wait for a wider list. If not, the findings are as they were. */
+wick_status wick_guide_try_finalists(wick_runtime *runtime, const wick_conv *conv,
+                                     const wick_conv_operands *weights, wick_guide guide,
+                                     wick_findings *findings, bool *stands);
 
 /* Runs, checks and times the untried algorithms that fit in memory. `tried` says whether there were
  * any. */

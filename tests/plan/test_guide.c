@@ -38,7 +38,6 @@ static void the_shortlist_has_the_best_four_and_the_unknown_in_their_order(void 
     assert_shortlist(&known, "abcdef", "abcde");
 }
 
-/* Results are checked against each other, so one candidate alone would go unchecked. */
 static void only_the_second_need_not_be_close(void **state)
 {
     const wick_findings far = spaced("abcd", 1, 5);

@@ -123,6 +123,41 @@ static void a_busy_batch_guides_a_far_larger_one(void **state)
     wick_runtime_close(runtime);
 }
 
+/* Each case spoils the guide's two finalists in some way that shows only at the larger batch. */
+static void all_candidates_run_unless_the_finalists_all_run_and_agree(void **state)
+{
+    enum { TOO_MUCH = 1 << 30 };
+    static const struct {
+        mock_algorithm first, second, newcomer;
+        const char *chosen;
+    } cases[] = {
+        {{"a", 10}, {"b", 11, 0, WRONG}, {NULL}, "a"},
+        {{"a", 10, 0, WRONG}, {"b", 11}, {NULL}, "b"},
+        {{"a", 10, 0, WRONG}, {"b", 11, TOO_MUCH}, {NULL}, "c"},
+        {{"a", 10, 0, WRONG}, {"b", 11, 0, FAILS_TO_PREPARE}, {NULL}, "c"},
+        {{"a", 10, TOO_MUCH}, {"b", 11, TOO_MUCH}, {"wrong", 1, 0, WRONG}, "c"},
+        {{"a", 10, TOO_MUCH}, {"b", 11, TOO_MUCH}, {"slow", 100}, "c"},
+    };
+    for (int i = 0; i < WICK_LENGTH(cases); i++) {
+        mock_algorithm listed[] = {{"a", 10}, {"b", 11}, {"c", 20}, {"d", 30}, {NULL}, {NULL}};
+        wick_runtime *runtime = open_mock(test_options(), listed);
+        runtime->options.memory_limit = TOO_MUCH / 2;
+        wick_conv conv = small_conv(WICK_FORWARD);
+        conv.height += i; /* so that no case reads another's cache */
+        wick_conv_algorithm chosen;
+        assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+        listed[0] = cases[i].first;
+        listed[1] = cases[i].second;
+        listed[4] = cases[i].newcomer;
+        conv.batch *= 2;
+        assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+        assert_string_equal(chosen.name, cases[i].chosen);
+        assert_ok(find(runtime, conv));
+        assert_string_equal(status_of("d"), "ok");
+        wick_runtime_close(runtime);
+    }
+}
+
 static void a_last_resort_is_timed_only_when_nothing_else_fits(void **state)
 {
     static const mock_algorithm ladder[] = {{"fast", 1, 4096},
@@ -292,6 +327,7 @@ int main(void)
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
         TUNING_TEST(a_similar_batch_times_only_the_finalists),
         TUNING_TEST(a_busy_batch_guides_a_far_larger_one),
+        TUNING_TEST(all_candidates_run_unless_the_finalists_all_run_and_agree),
         TUNING_TEST(a_last_resort_is_timed_only_when_nothing_else_fits),
         TUNING_TEST(the_entry_point_takes_the_fastest_that_fits),
         TUNING_TEST(each_shape_is_tuned_once),
