@@ -23,11 +23,17 @@ static double images_per_s(const job *work)
     return 1e3 * (double)work->spec.batch / work->timing.step_ms;
 }
 
+static const char *mode_name(const job *work)
+{
+    return work->spec.mode == WICK_TRAINING ? "training" : "inference";
+}
+
 static void print_json(const job *work, bool profiled)
 {
     const wick_device *device = work->runtime->device;
     cli_json_open(NULL, '{');
     cli_json_text("model", work->model->name);
+    cli_json_text("mode", mode_name(work));
     cli_json_text("device", device->name);
     cli_json_text("precision", wick_precision_name(device->precision));
     cli_json_integer("batch", work->spec.batch);
@@ -49,8 +55,7 @@ static void print_text(const job *work, bool profiled)
     if (profiled)
         cli_print_profile(&work->profile);
     printf("%s, %s at batch %" PRId64 ": %.3f ms a step, %.1f images/s\n", work->model->name,
-           work->spec.mode == WICK_TRAINING ? "training" : "inference", work->spec.batch,
-           work->timing.step_ms, images_per_s(work));
+           mode_name(work), work->spec.batch, work->timing.step_ms, images_per_s(work));
     printf("%" PRId64 " step%s, spread %.1f%%, set-up %.2f s, memory %s", work->timing.steps,
            work->timing.steps == 1 ? "" : "s", 100 * work->timing.spread, work->setup_s,
            wick_text_bytes(work->bytes).text);
@@ -69,8 +74,12 @@ static wick_status prepare(const cli_arguments *arguments, job *work)
     work->spec = wick_step_standard(work->model, mode, recipe->batch);
     if (cli_value(arguments, "optimizer"))
         work->spec.optimizer.rule = recipe->rule;
-    if (cli_value(arguments, "accumulate"))
+    if (cli_value(arguments, "accumulate") && mode == WICK_TRAINING)
         work->spec.optimizer.accumulate = recipe->accumulate;
+    if (work->spec.optimizer.accumulate > 1 &&
+        (cli_switch(arguments, "profile") || cli_value(arguments, "timeline")))
+        return wick_fail(WICK_BAD_INPUT, "--profile and --timeline show one step, and with "
+                                         "--accumulate the steps differ; leave it out");
     WICK_TRY(cli_open_runtime(arguments, (uint64_t)recipe->seed, &work->runtime));
     WICK_TRY(wick_settle_batch(work->runtime, &work->spec, WICK_LARGEST_BATCH));
     WICK_TRY(wick_bench_open(work->runtime, &work->spec, &work->step));
@@ -91,7 +100,7 @@ static wick_status bench(const cli_arguments *arguments, job *work)
     if (timeline)
         WICK_TRY(wick_file_check_writable(timeline));
     WICK_TRY(prepare(arguments, work));
-    WICK_TRY(wick_bench_time(&work->step, steps, &work->timing));
+    WICK_TRY(wick_bench_time(&work->step, steps, work->spec.optimizer.accumulate, &work->timing));
     if (profiled || timeline)
         WICK_TRY(wick_profile_tasks(work->step.program, &work->profile));
     wick_step_free(&work->step);

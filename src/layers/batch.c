@@ -19,11 +19,14 @@ wick_tensor *wick_batch(wick_graph *graph, wick_tensor *images, wick_tensor *lab
     options.batch = shape.n;
     options.share = graph->share;
     options.order_length = wick_tensor_count(order);
+    if (shape.c > WICK_BATCH_CHANNELS)
+        return wick_graph_fail(graph, "the model takes %d channels, and images have at most %d",
+                               options.channels, WICK_BATCH_CHANNELS);
     if (!wick_batch_converts(from.c, shape.c))
         return wick_graph_fail(graph,
                                "the images have %d channels and the model takes %d; Wick converts "
-                               "only to 1 or 3, and reads at most %d",
-                               options.from_channels, options.channels, WICK_BATCH_CHANNELS);
+                               "only to 1 or 3",
+                               options.from_channels, options.channels);
     if (options.augment.shift >= wick_max(shape.h, shape.w) ||
         options.augment.cutout >= wick_max(shape.h, shape.w))
         return wick_graph_fail(graph, "shift and cutout must be smaller than the %dx%d images",

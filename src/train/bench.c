@@ -56,23 +56,25 @@ static double median_of(double *values, int64_t count)
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-wick_status wick_bench_time(const wick_step *step, int64_t steps, wick_timing *timing)
+wick_status wick_bench_time(const wick_step *step, int64_t steps, int64_t accumulate,
+                            wick_timing *timing)
 {
     int64_t window_steps = 0;
     WICK_TRY(warm_up(step, &window_steps));
-    steps = steps ? steps : WINDOWS * window_steps;
-    const int64_t windows = wick_min(steps, WINDOWS);
+    const int64_t rounds = steps ? wick_divide_up(steps, accumulate)
+                                 : WINDOWS * wick_divide_up(window_steps, accumulate);
+    const int64_t windows = wick_min(rounds, WINDOWS);
     double seconds[WINDOWS] = {0};
     for (int64_t i = 0; i < windows; i++)
-        WICK_TRY(time_window(step, (steps + i) / windows, &seconds[i]));
+        WICK_TRY(time_window(step, (rounds + i) / windows * accumulate, &seconds[i]));
     const double median = median_of(seconds, windows);
 
     float loss = 0;
     wick_step_state state;
     WICK_TRY(wick_read(step->program, step->loss, &loss));
     WICK_TRY(wick_runtime_read_state(step->program->runtime, &state));
-    *timing =
-        (wick_timing){steps, 1e3 * median, (seconds[windows - 1] - seconds[0]) / median, loss};
+    *timing = (wick_timing){rounds * accumulate, 1e3 * median,
+                            (seconds[windows - 1] - seconds[0]) / median, loss};
     return wick_step_state_check(&state);
 }
 

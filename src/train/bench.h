@@ -15,8 +15,10 @@ typedef struct {
     double loss;    /* of the last step */
 } wick_timing;
 
-/* With `steps` at 0, takes about a second's worth. WICK_NOT_FINITE if a loss or weight was not. */
-wick_status wick_bench_time(const wick_step *step, int64_t steps, wick_timing *timing);
+/* With `steps` at 0, takes about a second's worth. Each window is whole rounds of `accumulate`
+ * steps, so that it has its share of updates. WICK_NOT_FINITE if a loss or weight was not. */
+wick_status wick_bench_time(const wick_step *step, int64_t steps, int64_t accumulate,
+                            wick_timing *timing);
 
 /* Times a compiled, streamed step with few runs: two if it is slow, and a third of a second's worth
  * if it is quick. Writing each batch of random bytes is not timed. */

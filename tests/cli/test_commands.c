@@ -19,6 +19,8 @@ static void bad_usage_exits_2_before_training(void **state)
 {
     (void)state;
     write_text("typo.wick", "input channels=1 height=8 width=8 classes=4\nconv out=4 kernal=3\n");
+    write_text("wide.wick",
+               "input channels=17 height=2 width=2 classes=2\nflatten\nlinear out=2\n");
     write_text("short.safetensors", "short");
     const char *cases[][2] = {
         {"trian", "did you mean \"train\"?"},
@@ -48,6 +50,8 @@ static void bad_usage_exits_2_before_training(void **state)
         {TRAIN " --weights short.safetensors", "short.safetensors"},
         {TRAIN " --out tiny.wick/run", "cannot write to tiny.wick/run"},
         {"eval set", "set/weights.safetensors"},
+        {"max-batch wide.wick" ON_CPU, "takes 17 channels, and images have at most 16"},
+        {"bench tiny.wick --profile --accumulate 2", "the steps differ"},
         {"bench tiny.wick --steps 0", "--steps"},
         {"bench tiny.wick --timeline nowhere/step.json", "nowhere/step.json"},
     };
@@ -77,6 +81,8 @@ static void bench_times_and_profiles(void **state)
     assert_int_equal(parse_lines("device precision batch step_ms spread images_per_s setup_s"), 1);
     assert_true(number(json, "steps") == 9);
     assert_float_equal(number(json, "step_ms") * number(json, "images_per_s"), 8000, 0.01);
+    assert_contains(output, "\"mode\": \"inference\"");
+    expect("bench tiny.wick --steps 9 --accumulate 4 --json" ON_CPU, 0, "\"steps\": 12,");
 
     expect("bench tiny.wick --steps 2 --profile --timeline step.json --memory-limit 8MiB "
            "--json" ON_CPU,
