@@ -34,6 +34,7 @@ SUITES = {
     "others": "vgg16-bn:128 resnet18:100 googlenet:128,graph vgg11:64,tf32,eager vgg16:128,eager",
     "cpu": "small-cnn:128,cpu resnet9:64,cpu resnet18:16,cpu",
 }
+BUSY_SPREAD = 0.25
 CHOICES = {
     "precision": ("fp32", "tf32", "bf16"),
     "device": ("cuda", "cpu"),
@@ -106,6 +107,8 @@ def parse_row(suite: str, text: str) -> Row:
         if not keys:
             raise ValueError(f'"{word}" in "{text}" is no precision, device or mode')
         setattr(row, keys[0], word)
+    if row.device == "cpu" and row.mode == "graph":
+        raise ValueError(f'"{text}": only a GPU replays a graph')
     return row
 
 
@@ -113,7 +116,7 @@ def parse_rows(words: list[str]) -> list[Row]:
     return [
         parse_row(word if word in SUITES else "custom", text)
         for word in words
-        for text in SUITES.get(word, word).split()
+        for text in SUITES.get(word, word).split() or [word]
     ]
 
 
@@ -140,7 +143,10 @@ def describe(args: argparse.Namespace, results: Results) -> None:
             raise ValueError(f"Wick cannot use {kind}: {device['reason']}")
         results.devices[kind] = device["description"]
     if "cpu" in results.devices:
-        results.devices["cpu"] += f", threads: {args.threads or 'all'}"
+        # Left to themselves, the two sides would count the cores differently.
+        cpu = next(device for device in devices if device["device"] == "cpu")
+        args.threads = args.threads or int(cpu["libraries"].split()[-2])
+        results.devices["cpu"] += f", threads: {args.threads}"
 
 
 def warm_caches(args: argparse.Namespace, rows: list[Row]) -> None:
@@ -178,6 +184,8 @@ def time_row(args: argparse.Namespace, row: Row, peer: Process) -> None:
             wick = Process([*command, "--threads", str(args.threads)], cleanup)
             answer = wick.answer(args.timeout)
         row.wick_ms, row.wick_setup_s = answer["step_ms"], answer["setup_s"]
+        if answer["spread"] > BUSY_SPREAD:
+            notice(f"{row.name}: Wick's times spread by {answer['spread']:.0%}; a busy machine?")
     except (Failure, TimeoutError) as error:
         row.errors.append(f"Wick: {error}")
 

@@ -138,6 +138,9 @@ def load(path: Path) -> Results:
         if record["version"] != FORMAT_VERSION or not record["rows"]:
             raise ValueError(f"expected version {FORMAT_VERSION}, with rows")
         rows = [Row(**row) for row in record["rows"]]
+        times = [ms for row in rows for ms in (row.wick_ms, row.peer_ms) if ms is not None]
+        if not all(isinstance(ms, int | float) and 0 < ms < math.inf for ms in times):
+            raise ValueError("times must be positive numbers")
         return Results(rows, record["devices"], record["versions"])
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a file of results: {error}") from error

@@ -42,7 +42,44 @@ def test_results_are_redrawn(tmp_path):
     assert [float(bar.attrib["width"]) for bar in bars] == [95, 380, 190]
 
 
-@pytest.mark.parametrize("word", ["vgg16", "vgg16:0", "vgg16:8,fast", "--redraw=missing.json"])
+def test_a_time_that_is_no_number_is_refused(tmp_path):
+    rows = [{"suite": "s", "model": "m", "batch": 1, "wick_ms": "3", "peer_ms": 1.0}]
+    record = {"version": 1, "rows": rows, "devices": {}, "versions": {}}
+    (tmp_path / "saved.json").write_text(json.dumps(record))
+    run = compare("--redraw", tmp_path / "saved.json")
+    assert run.returncode == 2
+    assert "positive numbers" in run.stderr
+
+
+def test_both_sides_get_the_same_threads(tmp_path, monkeypatch):
+    peer = tmp_path / "python"
+    peer.write_text(
+        """#!/bin/sh
+        echo '{"torch": "none"}'
+        echo '{"setup_s": 0, "step_ms": '$OMP_NUM_THREADS'}'"""
+    )
+    peer.chmod(0o755)
+    monkeypatch.setenv("OMP_NUM_THREADS", "999")
+    run = compare("small-cnn:2,cpu", "--python", peer, "--out", tmp_path)
+    assert run.returncode == 0, run.stderr
+    results = json.loads((tmp_path / "results.json").read_text())
+    threads = results["rows"][0]["peer_ms"]
+    assert threads <= os.cpu_count()
+    assert results["devices"]["cpu"].endswith(f"threads: {threads}")
+
+
+@pytest.mark.parametrize("mode", ["complie", "graph"])
+def test_the_peer_refuses_a_mode_that_it_would_not_run(mode):
+    command = [sys.executable, ROOT / "bench/torch_peer.py", "step", "small-cnn:2"]
+    command += ["--device", "cpu", "--modes", mode]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert run.returncode == 2
+    assert mode in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "word", ["", "vgg16", "vgg16:0", "vgg16:8,fast", "vgg16:8,cpu,graph", "--redraw=missing.json"]
+)
 def test_bad_usage_exits_2(word):
     run = compare(word)
     assert run.returncode == 2
