@@ -8,7 +8,7 @@
 #define FILE_NAMES                                                                                 \
     " _classes.csv classes.csv classes.txt class_names.txt class_dict.csv labelmap.txt "
 #define HEADER_WORDS " name names class classes label labels classname class_name __ignore__ "
-#define SEPARATORS ",;:|\t"
+#define SEPARATORS ",;:=|\t"
 
 /* A cell in quotes may hold separators. A space ends a number that starts a cell. */
 static wick_text next_cell(const char **line)
@@ -85,6 +85,31 @@ static wick_status add_class(wick_class_list *list, wick_listed_class class)
     return WICK_OK;
 }
 
+static bool ends_in_number(const char *name, int64_t *number)
+{
+    const char *space = strrchr(name, ' ');
+    return space && wick_parse_integer(space + 1, number);
+}
+
+/* In a list of names alone, "car 2" may be a name, or a name and its index. It is a name if another
+ * line has no number, but for the first, which may be a title. */
+static wick_status check_last_words(const wick_class_list *list)
+{
+    int64_t number = 0;
+    for (int i = 1; i < list->count; i++)
+        if (!ends_in_number(list->classes[i].name.text, &number))
+            return WICK_OK;
+    for (int i = 0; i < list->count; i++) {
+        const char *name = list->classes[i].name.text;
+        if (ends_in_number(name, &number) && number != i)
+            return wick_fail(WICK_BAD_INPUT,
+                             "%s: the number in \"%s\" may be an index, or part of the name; start "
+                             "each line with its index, as in 1,road",
+                             list->path, name);
+    }
+    return WICK_OK;
+}
+
 /* The lines above the first that has an index or a colour are titles. */
 static wick_status read_lines(char *text, wick_class_list *list)
 {
@@ -106,7 +131,7 @@ static wick_status read_lines(char *text, wick_class_list *list)
         has_numbers |= !is_bare;
         WICK_TRY(add_class(list, class));
     }
-    return WICK_OK;
+    return has_numbers ? WICK_OK : check_last_words(list);
 }
 
 wick_status wick_class_list_read(const wick_strings *tables, wick_class_list *list)

@@ -24,6 +24,7 @@ typedef struct {
     /* From the decoder: at least the box and the filter's support around it. */
     uint8_t *pixels;
     wick_shape shape;
+    bool is_lossy;
     double low, high, full; /* from wick_decoding_level; `full` is 0 if that was never called */
 } wick_decoding;
 

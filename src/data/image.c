@@ -161,26 +161,14 @@ static const format *format_of(const uint8_t *bytes, size_t size)
     return NULL;
 }
 
-static size_t read_start(const char *path, uint8_t *bytes, size_t room)
-{
-    FILE *file = fopen(path, "rbe");
-    const size_t size = file ? fread(bytes, 1, room, file) : 0;
-    if (file)
-        fclose(file);
-    return size;
-}
-
 bool wick_image_recognised(const char *path)
 {
     uint8_t bytes[32];
-    return format_of(bytes, read_start(path, bytes, sizeof bytes)) != NULL;
-}
-
-bool wick_image_is_lossy(const char *path)
-{
-    uint8_t bytes[16] = {0};
-    const format *kind = format_of(bytes, read_start(path, bytes, sizeof bytes));
-    return (kind && kind->decode == wick_jpeg_decode) || memcmp(bytes + 8, "WEBPVP8 ", 8) == 0;
+    FILE *file = fopen(path, "rbe");
+    const size_t size = file ? fread(bytes, 1, sizeof bytes, file) : 0;
+    if (file)
+        fclose(file);
+    return format_of(bytes, size) != NULL;
 }
 
 const char *wick_failed_download(const char *bytes, size_t size)
@@ -382,27 +370,26 @@ wick_status wick_image_place(wick_shape own, wick_shape shape, const wick_image_
     return WICK_OK;
 }
 
-wick_status wick_image_read_raw(const char *path, int *orientation, wick_shape *shape,
-                                uint8_t **pixels)
+wick_status wick_image_read_raw(const char *path, int orientation, wick_raw_image *image)
 {
     wick_decoding job = {.raw = true};
     const wick_status status = decode(path, &(wick_image_options){.high = UINT8_MAX}, &job);
     free(job.bytes);
-    *pixels = job.pixels;
-    *shape = job.stored = job.shape;
+    *image = (wick_raw_image){job.pixels, job.shape, job.orientation > 1, job.is_lossy};
     WICK_TRY(status);
     if (job.low < 0 || (job.high > UINT8_MAX && job.high != job.full))
         return wick_fail(WICK_BAD_INPUT,
                          "it has values from %g to %g, and a mask's run from 0 to 255", job.low,
                          job.high);
-    *orientation = job.orientation = job.orientation > 1 ? job.orientation : *orientation;
+    job.orientation = image->has_orientation ? job.orientation : orientation;
     if (job.orientation <= 1)
         return WICK_OK;
     if (job.orientation >= 5)
-        *shape = wick_shape_images(1, shape->c, shape->w, shape->h);
-    job.wanted = *shape;
-    if ((*pixels = malloc((size_t)wick_shape_count(*shape))))
-        place(&job, job.pixels, *pixels);
+        image->shape = wick_shape_images(1, job.shape.c, job.shape.w, job.shape.h);
+    job.stored = job.shape;
+    job.wanted = image->shape;
+    if ((image->pixels = malloc((size_t)wick_shape_count(job.shape))))
+        place(&job, job.pixels, image->pixels);
     free(job.pixels);
-    return *pixels ? WICK_OK : wick_fail_allocation();
+    return image->pixels ? WICK_OK : wick_fail_allocation();
 }

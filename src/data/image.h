@@ -35,13 +35,17 @@ typedef struct {
 wick_status wick_image_place(wick_shape own, wick_shape shape, const wick_image_options *options,
                              float min_area, uint64_t stream, wick_placement *placement);
 
+typedef struct {
+    uint8_t *pixels; /* for the caller to free, even after a failure */
+    wick_shape shape;
+    bool has_orientation, is_lossy;
+} wick_raw_image;
+
 /* A file's pixels as they are stored, for a mask. A PNG, BMP or TIFF with a palette gives its
  * indices as grey. Deep samples keep their values, and a PGM's are not scaled to its maximum. They
- * are turned upright by the file's own EXIF orientation, and `orientation` becomes that; if it has
- * none, by `orientation`. The caller frees `pixels`, even after a failure, whose message is only
- * the reason. */
-wick_status wick_image_read_raw(const char *path, int *orientation, wick_shape *shape,
-                                uint8_t **pixels);
+ * are turned upright by the file's own EXIF orientation, or else by `orientation`. The message of a
+ * failure is only the reason. */
+wick_status wick_image_read_raw(const char *path, int orientation, wick_raw_image *image);
 
 /* What decoding a file showed. */
 typedef struct {
@@ -60,8 +64,6 @@ wick_status wick_image_check(const char *path, const wick_image_options *options
                              wick_image_facts *facts);
 /* Whether a file begins as an image of any format does, even one that Wick does not read. */
 bool wick_image_recognised(const char *path);
-/* Whether it begins as a JPEG or a lossy WebP does. */
-bool wick_image_is_lossy(const char *path);
 
 /* What a file is, if it is what a failed download leaves in place of data; or NULL. */
 const char *wick_failed_download(const char *bytes, size_t size);

@@ -194,6 +194,7 @@ wick_status wick_jpeg_decode(wick_decoding *job)
     from.jpeg.err = jpeg_std_error(&from.errors);
     from.errors.error_exit = escape;
     from.errors.emit_message = on_warning;
+    job->is_lossy = true;
     const wick_status status = try_decoding(&from, job);
     jpeg_destroy_decompress(&from.jpeg);
     return status;

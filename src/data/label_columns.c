@@ -193,6 +193,21 @@ static void take_known_labels(wick_label_table *state)
     }
 }
 
+/* Among columns of 0 and 1, a title such as "class" may be one more tag's name. */
+static bool is_one_tag_of_several(const wick_label_table *state, int column)
+{
+    int count = 0;
+    for (int i = 0; i < state->columns; i++) {
+        const char *cell = wick_cell(state->row, i);
+        const bool is_boolean = could_be_label(state, i) && (!*cell || wick_truth(cell) >= 0);
+        if (i == column && !is_boolean)
+            return false;
+        count += is_boolean;
+    }
+    return count > 1 && state->target.has_values && !state->target.has_units &&
+           wick_is_among(wick_cell(state->header, column), " tag label class category ");
+}
+
 wick_status wick_choose_columns(wick_label_table *state)
 {
     state->columns = (int)wick_max(wick_max(state->header->count, state->row->count), 2);
@@ -212,7 +227,7 @@ wick_status wick_choose_columns(wick_label_table *state)
     if (state->labels > 0)
         return WICK_OK;
     const int titled = find_title(state, wick_labels_of(options->task)->titles);
-    if (titled < 0)
+    if (titled < 0 || is_one_tag_of_several(state, titled))
         return guess_labels(state);
     state->roles[titled] = WICK_COLUMN_LABEL;
     state->labels = 1;

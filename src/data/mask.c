@@ -21,9 +21,12 @@ wick_status wick_legend_class(const wick_legend *legend, uint32_t colour, const 
                      path, *class, legend->classes - 1, WICK_IGNORED);
 }
 
-void wick_mask_fit(const uint8_t *mask, wick_shape own, wick_placement place, wick_shape shape,
-                   uint8_t *classes)
+wick_status wick_mask_fit(const uint8_t *mask, wick_shape own, wick_shape shape,
+                          const wick_image_options *options, float min_area, uint64_t stream,
+                          uint8_t *classes)
 {
+    wick_placement place;
+    WICK_TRY(wick_image_place(own, shape, options, min_area, stream, &place));
     const wick_box box = place.box;
     memset(classes, WICK_IGNORED, (size_t)(shape.h * shape.w));
     for (int64_t i = 0; i < place.height; i++) {
@@ -33,6 +36,7 @@ void wick_mask_fit(const uint8_t *mask, wick_shape own, wick_placement place, wi
         for (int64_t j = 0; j < place.width; j++)
             to[j] = from[wick_nearest(box.left, box.width, own.w, place.width, (float)j)];
     }
+    return WICK_OK;
 }
 
 /* In place. A mask has long runs of one colour, so few pixels are looked up. */
@@ -54,19 +58,15 @@ wick_status wick_mask_crop(wick_mask_file file, const wick_legend *legend, wick_
                            const wick_image_options *options, float min_area, uint64_t stream,
                            uint8_t *classes)
 {
-    wick_shape own;
-    wick_placement place;
-    uint8_t *pixels = NULL;
-    wick_status status = wick_image_read_raw(file.path, &file.orientation, &own, &pixels);
+    wick_raw_image mask;
+    wick_status status = wick_image_read_raw(file.path, file.orientation, &mask);
     if (status == WICK_OK)
-        status = to_classes(legend, file.path, own, pixels);
+        status = to_classes(legend, file.path, mask.shape, mask.pixels);
     else
         status = wick_fail(status, "%s: %s", file.path, wick_last_error());
     if (status == WICK_OK)
-        status = wick_image_place(own, shape, options, min_area, stream, &place);
-    if (status == WICK_OK)
-        wick_mask_fit(pixels, own, place, shape, classes);
-    free(pixels);
+        status = wick_mask_fit(mask.pixels, mask.shape, shape, options, min_area, stream, classes);
+    free(mask.pixels);
     return status;
 }
 

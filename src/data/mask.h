@@ -37,8 +37,9 @@ wick_status wick_mask_crop(wick_mask_file file, const wick_legend *legend, wick_
                            const wick_image_options *options, float min_area, uint64_t stream,
                            uint8_t *classes);
 /* The same for a mask that is in memory. */
-void wick_mask_fit(const uint8_t *mask, wick_shape own, wick_placement place, wick_shape shape,
-                   uint8_t *classes);
+wick_status wick_mask_fit(const uint8_t *mask, wick_shape own, wick_shape shape,
+                          const wick_image_options *options, float min_area, uint64_t stream,
+                          uint8_t *classes);
 
 /* Lays a class's colour over an RGB pixel. Class 0 is clear, and what is ignored turns white. */
 void wick_mask_tint(int class, uint8_t *pixel);

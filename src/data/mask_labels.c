@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     tally *colours;
     int count;
-    wick_shape shape; /* of one mask */
+    wick_raw_image mask; /* if it is one mask's; without the pixels, once they are counted */
     /* For an image with an EXIF orientation, and a mask with none: what their sizes show. */
     enum { NOT_TURNED, DRAWN_UPRIGHT, DRAWN_AS_STORED, EITHER } drawn;
 } census;
@@ -68,15 +68,15 @@ static wick_status count_colours(const char *path, const uint8_t *pixels, wick_s
     return WICK_OK;
 }
 
-static wick_status check_size(const wick_image_facts *image, wick_shape mask, bool has_orientation,
-                              census *own)
+static wick_status check_size(const wick_image_facts *image, census *own)
 {
+    const wick_shape mask = own->mask.shape;
     const bool fits = mask.h == image->height && mask.w == image->width;
     const bool fits_turned =
         image->orientation < 5 ? fits : mask.w == image->height && mask.h == image->width;
-    if (image->orientation > 1 && !has_orientation)
+    if (image->orientation > 1 && !own->mask.has_orientation)
         own->drawn = !fits ? DRAWN_AS_STORED : fits_turned ? EITHER : DRAWN_UPRIGHT;
-    if (fits || (fits_turned && !has_orientation))
+    if (fits || (fits_turned && !own->mask.has_orientation))
         return WICK_OK;
     return wick_fail(WICK_BAD_INPUT, "it is %d x %d, and the image %d x %d", (int)mask.w,
                      (int)mask.h, image->width, image->height);
@@ -96,21 +96,19 @@ static wick_status survey_mask(void *context, int64_t index)
     wick_listed *file = &job->listing->files[index];
     if (file->fault)
         return WICK_OK;
-    int orientation = 0;
-    wick_shape shape;
-    uint8_t *pixels = NULL;
-    wick_status status = wick_image_read_raw(file->label, &orientation, &shape, &pixels);
+    census *own = &job->masks[index];
+    wick_status status = wick_image_read_raw(file->label, 0, &own->mask);
     if (status == WICK_OK)
-        status = check_size(&file->facts, shape, orientation > 1, &job->masks[index]);
+        status = check_size(&file->facts, own);
     if (status == WICK_BAD_INPUT) {
         char fault[PATH_MAX + 256];
         snprintf(fault, sizeof fault, "its mask %s: %s", file->label, wick_last_error());
         status = (file->fault = strdup(fault)) ? WICK_OK : wick_fail_allocation();
     } else if (status == WICK_OK) {
-        job->masks[index].shape = shape;
-        status = count_colours(file->label, pixels, shape, &job->masks[index]);
+        status = count_colours(file->label, own->mask.pixels, own->mask.shape, own);
     }
-    free(pixels);
+    free(own->mask.pixels);
+    own->mask.pixels = NULL;
     return status;
 }
 
@@ -142,7 +140,7 @@ static wick_status orient_masks(const survey *job, wick_dataset *set)
 /* Finds an index that this mask shows in another colour than an earlier one did. */
 static wick_status compare_palette(const census *own, tally shown[MOST_COLOURS], wick_dataset *set)
 {
-    const wick_shape shape = wick_shape_images(1, 3, own->shape.h, own->shape.w);
+    const wick_shape shape = wick_shape_images(1, 3, own->mask.shape.h, own->mask.shape.w);
     const wick_image_options opaque = {.alpha = WICK_ALPHA_IGNORE};
     const char *path = own->colours->example;
     uint8_t *pixels = malloc((size_t)wick_shape_count(shape));
@@ -176,20 +174,6 @@ static wick_status compare_palettes(const survey *job, wick_dataset *set)
          i += wick_divide_up(count, PALETTES_COMPARED))
         if (job->masks[i].count > 0)
             WICK_TRY(compare_palette(&job->masks[i], shown, set));
-    return WICK_OK;
-}
-
-/* Lossy compression's noise turns one index into its neighbours. */
-static wick_status refuse_lossy(const survey *job)
-{
-    for (int64_t i = 0; i < job->listing->count; i++) {
-        const char *path = job->listing->files[i].label;
-        if (job->masks[i].count > 1 && wick_image_is_lossy(path))
-            return wick_fail(WICK_BAD_INPUT,
-                             "%s: JPEG blurs a mask's classes, as lossy WebP does, unless it is "
-                             "only black and white; save the masks from their source as PNG",
-                             path);
-    }
     return WICK_OK;
 }
 
@@ -357,8 +341,13 @@ static wick_status make_legend(survey *job, const wick_data_options *options, wi
     for (int i = 0; i < all->count; i++)
         job->is_grey &= wick_is_grey(all->colours[i].colour);
     const bool is_binary = job->is_binary = job->is_grey && is_black_and_white(all);
-    if (!is_binary)
-        WICK_TRY(refuse_lossy(job));
+    /* Lossy compression's noise turns one index into its neighbours. */
+    for (const census *own = job->masks; own < job->masks + job->listing->count; own++)
+        if (!is_binary && own->mask.is_lossy && own->count > 1)
+            return wick_fail(WICK_BAD_INPUT,
+                             "%s: JPEG blurs a mask's classes, as lossy WebP does, unless it is "
+                             "only black and white; save the masks from their source as PNG",
+                             own->colours->example);
     WICK_TRY(name_classes(job, options, set));
     WICK_TRY(check_one_style(job, set));
     if (set->classes < 2 || set->classes > WICK_IGNORED)

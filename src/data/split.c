@@ -56,11 +56,9 @@ wick_status wick_split_mask(const wick_split *split, int64_t index, wick_shape s
     uint8_t *sample = malloc((size_t)wick_split_image_bytes(split));
     wick_status status =
         sample ? wick_split_read(split, index, 0, 0, sample) : wick_fail_allocation();
-    wick_placement place;
     if (status == WICK_OK)
-        status = wick_image_place(from, shape, &split->image, 0, 0, &place);
-    if (status == WICK_OK)
-        wick_mask_fit(sample + from.h * from.w * from.c, from, place, shape, classes);
+        status = wick_mask_fit(sample + from.h * from.w * from.c, from, shape, &split->image, 0, 0,
+                               classes);
     free(sample);
     return status;
 }

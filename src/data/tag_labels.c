@@ -1,10 +1,12 @@
 /* Any number of tags for each image: a 0/1 column each, a row each, or a list in one cell. */
 #include "data/labels.h"
+#include "io/json.h"
 
 #include <string.h>
 
 #define TAG_SEPARATORS ",;|"
 #define BLANKS " \t\r\n"
+#define TITLES " tags labels classes tag classname labelname label class category "
 
 /* ---- One row ---- */
 
@@ -24,8 +26,10 @@ static wick_status check_cell(wick_label_table *state, const char *title, const 
 {
     (void)label;
     if (state->is_boolean && *cell && wick_truth(cell) < 0)
-        return wick_fail_row(state, "\"%.200s\" in the column \"%.200s\" is neither 0 nor 1", cell,
-                             title);
+        return wick_fail_row(state,
+                             "\"%.200s\" in the column \"%.200s\" is neither 0 nor 1; mend it, or "
+                             "give --label-column",
+                             cell, title);
     if (strstr(cell, "\":") || strstr(cell, "':"))
         return wick_fail_row(state,
                              "the column \"%.200s\" holds keys and values; list only the tags' "
@@ -51,30 +55,64 @@ typedef struct {
 static wick_status survey_cell(wick_value_reading *state, const char *title, char *cell)
 {
     tag_form *form = state->context;
-    form->are_truths &= title && (!*cell || wick_truth(cell) >= 0);
+    /* A sole column that no tag has named lists the tags, even if they are the numbers 0 and 1. */
+    const char *row = state->file->label;
+    const bool lists = !title || (strchr(row, *WICK_AFTER_CELL) == strrchr(row, *WICK_AFTER_CELL) &&
+                                  wick_is_among(title, TITLES "value "));
+    form->are_truths &= !lists && (!*cell || wick_truth(cell) >= 0);
     if (title && strpbrk(cell, TAG_SEPARATORS))
         form->separators = TAG_SEPARATORS;
     return WICK_OK;
 }
 
-/* Takes the next tag off a list. One in quotes may hold separators. */
-static char *next_tag(char **list, const char *separators)
+/* The quote that ends a tag, if it starts with one; or NULL. */
+static char *closing_quote(char *tag)
 {
-    char *tag = *list + strspn(*list, BLANKS);
-    char *quote = *tag == '\'' || *tag == '"' ? strchr(tag + 1, *tag) : NULL;
-    if (quote && strchr(BLANKS TAG_SEPARATORS, quote[1])) {
-        *quote = '\0';
-        *list = quote + 1;
-        return tag + 1;
-    }
-    *list = tag;
-    strsep(list, separators);
-    for (size_t size = strlen(tag); size > 0 && strchr(BLANKS, tag[size - 1]); size--)
-        tag[size - 1] = '\0';
-    return tag;
+    if (*tag != '\'' && *tag != '"')
+        return NULL;
+    char *end = tag + 1;
+    while (*end && *end != *tag)
+        end += *end == '\\' && end[1] ? 2 : 1;
+    return *end && strchr(BLANKS TAG_SEPARATORS, end[1]) ? end : NULL;
 }
 
-static wick_status put_tags(wick_value_reading *state, const char *separators, char *list)
+/* Replaces a quoted tag with what it stands for, which is never longer. */
+static wick_status unquote(const wick_value_reading *state, char *tag, char *quote)
+{
+    const int length = (int)(quote - tag) - 1;
+    cJSON *string = NULL;
+    if (memchr(tag, '\\', (size_t)length + 1)) {
+        *tag = *quote = '"';
+        WICK_TRY(wick_json_parse_bytes(tag, (size_t)length + 2, &string));
+        if (!string)
+            return wick_fail(
+                WICK_BAD_INPUT,
+                "%s has the tag %.*s, with an escape that is not JSON's; write the list as JSON",
+                state->file->path, length + 2, tag);
+    }
+    *quote = '\0';
+    const char *text = string ? string->valuestring : tag + 1;
+    memmove(tag, text, strlen(text) + 1);
+    cJSON_Delete(string);
+    return WICK_OK;
+}
+
+/* Takes the next tag off a list. One in quotes may hold separators. */
+static wick_status next_tag(const wick_value_reading *state, char **list, char **tag)
+{
+    *tag = *list += strspn(*list, BLANKS);
+    char *quote = closing_quote(*tag);
+    if (quote) {
+        *list = quote + 1;
+        return unquote(state, *tag, quote);
+    }
+    strsep(list, ((const tag_form *)state->context)->separators);
+    for (size_t size = strlen(*tag); size > 0 && strchr(BLANKS, (*tag)[size - 1]); size--)
+        (*tag)[size - 1] = '\0';
+    return WICK_OK;
+}
+
+static wick_status put_tags(wick_value_reading *state, char *list)
 {
     for (char *space; (space = strstr(list, "\xc2\xa0")); *space = ' ') /* no-break */
         memmove(space, space + 1, strlen(space));
@@ -84,7 +122,14 @@ static wick_status put_tags(wick_value_reading *state, const char *separators, c
         list++;
     }
     for (int seen[2] = {0}; list;) {
-        const char *tag = next_tag(&list, separators);
+        char *tag = NULL;
+        double number = 0;
+        WICK_TRY(next_tag(state, &list, &tag));
+        if (wick_parse_real(tag, &number) && number < 1 && number != 0)
+            return wick_fail(WICK_BAD_INPUT,
+                             "%s has \"%.200s\" where a tag's name should be; in a column for one "
+                             "tag, write 0 for no and 1 for yes",
+                             state->file->path, tag);
         if (wick_truth(tag) >= 0 && seen[wick_truth(tag)]++)
             return wick_fail(WICK_BAD_INPUT,
                              "%s has the tag \"%.200s\" twice, as in a list of a 0 or 1 for each "
@@ -103,7 +148,7 @@ static wick_status put_cell(wick_value_reading *state, const char *title, char *
     if (!title || (!form->are_truths && wick_names_find(&state->places, cell) >= 0))
         return wick_put_value(state, cell, 1);
     return form->are_truths ? wick_put_value(state, title, wick_truth(cell) > 0)
-                            : put_tags(state, form->separators, cell);
+                            : put_tags(state, cell);
 }
 
 static wick_status refuse_tag(wick_value_reading *state, const char *name, double value)
@@ -156,7 +201,7 @@ static wick_status read_listing(wick_listing *listing, const wick_data_options *
 const wick_label_kind wick_tag_labels = {
     .source = "a label file",
     .read_folder = wick_folders_read,
-    .titles = " tags labels classes tag classname labelname label class category ",
+    .titles = TITLES,
     .read_row = read_row,
     .read_listing = read_listing,
 };

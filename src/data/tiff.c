@@ -146,6 +146,9 @@ static wick_status read_page(wick_decoding *job, TIFF *file)
     uint16_t orientation = ORIENTATION_TOPLEFT;
     TIFFGetField(file, TIFFTAG_ORIENTATION, &orientation);
     job->orientation = orientation;
+    uint16_t compression = COMPRESSION_NONE;
+    TIFFGetField(file, TIFFTAG_COMPRESSION, &compression);
+    job->is_lossy = compression == COMPRESSION_JPEG || compression == COMPRESSION_OJPEG;
     WICK_TRY(wick_decoding_plan(job, is.height, is.width, is.colours == 1));
     const bool is_plain = is.photometric <= PHOTOMETRIC_RGB;
     if (is_plain && (is.samples < is.colours || is.samples > is.colours + 1 ||

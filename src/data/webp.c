@@ -28,12 +28,13 @@ static wick_status read_first_frame(WebPAnimDecoder *decoder, wick_decoding *job
 
 wick_status wick_webp_decode(wick_decoding *job)
 {
-    int height = 0;
-    int width = 0;
-    if (!WebPGetInfo(job->bytes, job->size, &width, &height))
+    enum { LOSSLESS = 2 };
+    WebPBitstreamFeatures is;
+    if (WebPGetFeatures(job->bytes, job->size, &is) != VP8_STATUS_OK)
         return fail_damaged();
+    job->is_lossy = is.format != LOSSLESS;
     /* The limits come first, since the decoder allocates its canvas at once. */
-    WICK_TRY(wick_decoding_plan(job, height, width, false));
+    WICK_TRY(wick_decoding_plan(job, is.height, is.width, false));
     WebPAnimDecoder *decoder = WebPAnimDecoderNew(&(WebPData){job->bytes, job->size}, NULL);
     WebPAnimInfo canvas;
     const bool opened = decoder && WebPAnimDecoderGetInfo(decoder, &canvas);

@@ -108,6 +108,31 @@ static void a_tag_is_never_cut_up_or_dropped(void **state)
     assert_contains(set.warnings.items[0], "spell it one way");
 }
 
+static void a_tag_is_not_mistaken_for_another(void **state)
+{
+    static const char *const read[][2] = {
+        {"path,pen,class,desk\n0.png,0,1,1\n1.png,1,0,0\n", "class desk pen: 1 1 0, 0 0 1"},
+        {"path,label,logo\n0.png,,1\n1.png,1,\n", "label logo: 0 1, 1 0"},
+        {"path,class,hard\n0.png,a,0\n1.png,b,1\n", "a b: 1 0, 0 1"},
+        {"path,class\n0.png,0\n1.png,1\n1.png,0\n", "0 1: 1 0, 1 1"},
+        {"0.png,0\n1.png,1\n1.png,0\n", "0 1: 1 0, 1 1"},
+        {"{\"path\": \"0.png\", \"tags\": [\"12\\\" pie\", \"a\\\\b\", \"c\\td\", \"e\\\\\"]}",
+         "12\" pie a\\b c\td e\\: 1 1 1 1"},
+        {"0.png;[\"caf\\u00e9\"]\n1.png;['caf\u00e9', 'a\\\\b']\n", "a\\b caf\u00e9: 0 1, 1 1"}};
+    for (int i = 0; i < WICK_LENGTH(read); i++) {
+        assert_ok(load_table(WICK_MULTILABEL, read[i][0]));
+        assert_values(read[i][1]);
+    }
+    static const char *const refused[][2] = {
+        {"path,smiles\n0.png,1\n1.png,-1\n", "1.png has \"-1\""},
+        {"path,smiles\n0.png,0\n1.png,0.5\n", "0 for no and 1 for yes"},
+        {"path,pen,class,site\n0.png,0,1,Oslo\n", "--label-column one of pen, class, site"},
+        {"path,class,hard\n0.png,1,0\n1.png,2,0\n", ":3: \"2\" in the column \"class\""},
+        {"0.png;['a\\xa0b']\n", "an escape that is not JSON's"}};
+    for (int i = 0; i < WICK_LENGTH(refused); i++)
+        assert_fails(load_table(WICK_MULTILABEL, refused[i][0]), WICK_BAD_INPUT, refused[i][1]);
+}
+
 static void a_doubtful_number_is_refused(void **state)
 {
     static const char *const refused[][2] = {
@@ -215,6 +240,10 @@ static void a_list_names_the_right_classes(void **state)
         {"1 1 1", "Classes of my set\n\nid,name\n1,road\n0,sky\n", "sky road"},
         {"1 1 1", "id,name,r,g,b\n1,road,9,0,0\n0,sky,0,0,0\n", "sky road"},
         {"1 1 1", "0,\"sky, blue\"\n1,road\n", "sky, blue road"},
+        {"1 1 1", "road=1\nsky=0\n", "sky road"},
+        {"1 1 1", "sky\nlane 1\n", "sky lane 1"},
+        {"1 1 1", "lane 5\nroad\n", "lane 5 road"},
+        {"1 1 1", "Roads of 2020\n1,lane 2\n0,sky\n", "sky lane 2"},
         {"255 255 255", "name,r,g,b\nroad,255,255,255\nsky,0,0,0\n", "sky road"},
         {"255 255 255", "0,sky\n255,road\n", "sky road"},
         {"128 128 128", "0,sky\n128,road\n", "sky #000000 road #808080"},
@@ -230,6 +259,7 @@ static void a_list_names_the_right_classes(void **state)
     }
     assert_fails(load_with_list("1 1 1", "0,sky\n0,road\n"), WICK_BAD_INPUT, "index 0 to both");
     assert_fails(load_with_list("1 1 1", "0,sky\nroad\n"), WICK_BAD_INPUT, "\"road\" has no index");
+    assert_fails(load_with_list("1 1 1", "car 1\nsky 0\n"), WICK_BAD_INPUT, "number in \"car 1\"");
     assert_fails(load_with_list("1 1 1", "sky,road\n"), WICK_BAD_INPUT, "a line of its own");
     assert_fails(load_with_list("2 2 2", "sky\nroad\n"), WICK_BAD_INPUT, "or s/classes.txt");
     assert_ok(load_with_list("9 0 0", "sky\nroad\n"));
@@ -411,6 +441,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         IN_FOLDER(tags_come_in_many_forms),
         IN_FOLDER(a_tag_is_never_cut_up_or_dropped),
+        IN_FOLDER(a_tag_is_not_mistaken_for_another),
         IN_FOLDER(a_doubtful_number_is_refused),
         IN_FOLDER(numbers_keep_their_columns),
         IN_FOLDER(images_find_their_masks),
