@@ -12,19 +12,17 @@ typedef struct {
     wick_net *net;
     wick_test_data data;
     wick_evaluation evaluation;
-    wick_confusion_matrix matrix;
-    wick_figures *figures; /* in its place, for a task that has them */
 } job;
 
 /* JSON lists every class, and text only those that it has room for. */
 static int64_t listed_count(const job *work)
 {
-    return work->json ? work->net->info.model->classes : work->matrix.shown_count;
+    return work->json ? work->net->info.model->classes : work->evaluation.confusion.shown_count;
 }
 
 static int32_t listed_class(const job *work, int32_t i)
 {
-    return work->json ? i : work->matrix.shown[i];
+    return work->json ? i : work->evaluation.confusion.shown[i];
 }
 
 static void print_classes(const job *work)
@@ -37,7 +35,7 @@ static void print_classes(const job *work)
     cli_begin_table("classes");
     for (int32_t i = 0; i < listed_count(work); i++) {
         const int32_t label = listed_class(work, i);
-        const wick_class_counts *class = &work->matrix.classes[label];
+        const wick_class_counts *class = &work->evaluation.confusion.classes[label];
         cli_begin_row();
         cli_put_integer(NULL, "#", label);
         cli_put_text("class", NULL, info->class_names[label]);
@@ -68,7 +66,7 @@ static void print_matrix(const job *work)
         for (int32_t i = 0; i < listed_count(work); i++) {
             const int32_t predicted = listed_class(work, i);
             cli_put_integer(NULL, work->json ? NULL : wick_text_format("%d", predicted).text,
-                            wick_confusion_cell(&work->matrix, label, predicted));
+                            wick_confusion_cell(&work->evaluation.confusion, label, predicted));
         }
         if (!work->json)
             cli_put_text(NULL, "class", work->net->info.class_names[label]);
@@ -81,7 +79,7 @@ static void print_result(const job *work, bool with_matrix)
 {
     const wick_score *score = &work->evaluation.score;
     const char *split = wick_split_names[work->data.split];
-    const wick_confusion_matrix *matrix = &work->matrix;
+    const wick_confusion_matrix *matrix = &work->evaluation.confusion;
     cli_caption("%s: %" PRId64 " images  loss %.4f  accuracy %.2f%%  top-5 %.2f%%  "
                 "balanced accuracy %.2f%%  macro F1 %.2f%%",
                 split, score->count, score->loss, 100 * score->metric, 100 * matrix->top5_accuracy,
@@ -132,7 +130,7 @@ static void print_figures(const job *work)
     const wick_weights_info *info = &work->net->info;
     const wick_task *task = work->evaluation.task;
     const wick_score score = work->evaluation.score;
-    const double *means = work->figures[info->model->classes];
+    const double *means = work->evaluation.figures[info->model->classes];
     const char *split = wick_split_names[work->data.split];
     cli_caption("%s: %" PRId64 " images  %s", split, score.count,
                 wick_score_text(task, score, means, "  ").text);
@@ -150,7 +148,7 @@ static void print_figures(const job *work)
         cli_begin_row();
         cli_put_text("class", NULL, info->class_names[c]);
         for (int i = 0; task->figures[i].key; i++)
-            put_figure(&task->figures[i], work->figures[c][i]);
+            put_figure(&task->figures[i], work->evaluation.figures[c][i]);
         cli_put_text(NULL, task->outputs_name, info->class_names[c]);
         cli_end();
     }
@@ -168,7 +166,8 @@ static void print_figures_as_csv(const job *work)
         putchar('\n');
         cli_csv_text(work->net->info.class_names[c]);
         for (int i = 0; figures[i].key; i++)
-            printf(isnan(work->figures[c][i]) ? "," : ",%.12g", work->figures[c][i]);
+            printf(isnan(work->evaluation.figures[c][i]) ? "," : ",%.12g",
+                   work->evaluation.figures[c][i]);
     }
     putchar('\n');
 }
@@ -207,20 +206,13 @@ static wick_status evaluate(const cli_arguments *arguments, job *work)
     const wick_split *split = &work->data.set.splits[work->data.split];
     WICK_TRY(wick_net_evaluate(work->net, split, batch, cli_switch(arguments, "tta"),
                                &work->evaluation));
-    if (work->evaluation.task->measure) {
-        const wick_results results = wick_results_of(&work->evaluation);
-        WICK_TRY(wick_task_figures(&results, &work->figures));
+    if (work->evaluation.figures)
         (cli_switch(arguments, "csv") ? print_figures_as_csv : print_figures)(work);
-        cli_warn(wick_figures_warning(&results, work->figures).text);
-        return WICK_OK;
-    }
-    WICK_TRY(wick_confusion_count(work->evaluation.results, split->shape.n, info->model->classes,
-                                  &work->matrix));
-    if (cli_switch(arguments, "csv"))
-        print_csv(info, &work->matrix);
+    else if (cli_switch(arguments, "csv"))
+        print_csv(info, &work->evaluation.confusion);
     else
         print_result(work, with_matrix);
-    cli_warn(wick_confusion_warning(&work->matrix, info, -1).text);
+    cli_warn(wick_evaluation_warning(&work->evaluation, info, -1).text);
     return WICK_OK;
 }
 
@@ -228,8 +220,6 @@ static wick_status run(const cli_arguments *arguments)
 {
     job work = {.json = cli_switch(arguments, "json")};
     const wick_status status = evaluate(arguments, &work);
-    free(work.figures);
-    wick_confusion_free(&work.matrix);
     wick_evaluation_close(&work.evaluation);
     wick_dataset_free(&work.data.set);
     wick_net_free(work.net);

@@ -221,30 +221,6 @@ static void describe(const wick_trainer *trainer)
         cli_notice("resuming after step %" PRId64, trainer->first_step);
 }
 
-static wick_status warn_of_confusion(const wick_trainer *trainer)
-{
-    const wick_evaluation *val = &trainer->val;
-    wick_confusion_matrix matrix;
-    const wick_status status =
-        wick_confusion_count(val->results, val->score.count, trainer->info.model->classes, &matrix);
-    if (status == WICK_OK)
-        cli_warn(wick_confusion_warning(&matrix, &trainer->info, trainer->training.set->rare_class)
-                     .text);
-    wick_confusion_free(&matrix);
-    return status;
-}
-
-static wick_status warn_of_figures(const wick_trainer *trainer)
-{
-    const wick_results results = wick_results_of(&trainer->val);
-    wick_figures *rows = NULL;
-    const wick_status status = wick_task_figures(&results, &rows);
-    if (status == WICK_OK)
-        cli_warn(wick_figures_warning(&results, rows).text);
-    free(rows);
-    return status;
-}
-
 static wick_status conclude(const wick_trainer *trainer)
 {
     const wick_position *at = &trainer->at;
@@ -263,7 +239,9 @@ static wick_status conclude(const wick_trainer *trainer)
     const wick_task *task = trainer->task;
     const bool balanced = wick_judges_by_balanced(trainer->info.model);
     if (was_scored)
-        WICK_TRY(task->measure ? warn_of_figures(trainer) : warn_of_confusion(trainer));
+        cli_warn(wick_evaluation_warning(&trainer->val, &trainer->info,
+                                         trainer->training.set->rare_class)
+                     .text);
     if (at->best.steps == at->scored)
         cli_notice("the best epoch was %" PRId64 ", at %s; the weights are in %s", at->best.epoch,
                    wick_judged_text(task, balanced, at->best.val).text, folder);

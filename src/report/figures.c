@@ -1,5 +1,6 @@
 /* The report's sections for tags, numbers and masks: a table of each output's figures, and then
  * precision against recall, predicted against true, or masks laid over their images. */
+#include "data/file_names.h"
 #include "report/page.h"
 #include "report/svg.h"
 #include "train/multilabel.h"
@@ -24,7 +25,7 @@ static int thin_out(wick_precision_recall curve)
 
 static wick_status chart_tags(FILE *to, const wick_run_report *report, int64_t first)
 {
-    const wick_results results = wick_results_of(report->val);
+    const wick_results results = report->val->results;
     const int count = (int)wick_min(results.model->classes - first, TAGS_IN_CHART);
     wick_precision_recall curves[TAGS_IN_CHART] = {0};
     wick_series series[TAGS_IN_CHART] = {0};
@@ -52,7 +53,7 @@ static wick_status write_tags(FILE *to, const wick_run_report *report)
 
 static wick_status write_numbers(FILE *to, const wick_run_report *report)
 {
-    const wick_results results = wick_results_of(report->val);
+    const wick_results results = report->val->results;
     const int count = (int)wick_min(results.count, MOST_POINTS);
     fputs("<h2>Predicted against true</h2>\n<div class='charts'>\n", to);
     for (int64_t c = 0; c < wick_min(results.model->classes, MOST_CHARTS); c++) {
@@ -82,7 +83,7 @@ static wick_status write_numbers(FILE *to, const wick_run_report *report)
 static wick_status write_overlays(FILE *to, const wick_run_report *report, int64_t sample)
 {
     enum { AREA = WICK_THUMBNAIL_SIDE * WICK_THUMBNAIL_SIDE, PANELS = 3 };
-    const wick_results results = wick_results_of(report->val);
+    const wick_results results = report->val->results;
     const wick_split *split = report->val->loader.split;
     const wick_shape shape = wick_thumbnail(results.model);
     uint8_t image[AREA * 3];
@@ -127,11 +128,10 @@ static wick_status write_some_masks(FILE *to, const wick_run_report *report,
     for (int64_t i = 0; i < wick_min(count, SHOWN_MASKS); i++) {
         const scored_mask *shown = &ranked[best ? count - 1 - i : i];
         const wick_text file = wick_split_name(report->val->loader.split, shown->sample);
-        const char *slash = strrchr(file.text, '/');
         fputs("<figure>", to);
         WICK_TRY(write_overlays(to, report, shown->sample));
         fprintf(to, "<figcaption>mean IoU %.1f%%", 100 * shown->iou);
-        wick_page_name(to, "<div class='file'>", slash ? slash + 1 : file.text,
+        wick_page_name(to, "<div class='file'>", wick_file_name(file.text),
                        "</div></figcaption></figure>\n");
     }
     fputs("</div>\n", to);
@@ -140,7 +140,7 @@ static wick_status write_some_masks(FILE *to, const wick_run_report *report,
 
 static wick_status write_masks(FILE *to, const wick_run_report *report)
 {
-    const wick_results results = wick_results_of(report->val);
+    const wick_results results = report->val->results;
     scored_mask *ranked = malloc((size_t)results.count * sizeof *ranked);
     if (!ranked)
         return wick_fail_allocation();
@@ -157,7 +157,7 @@ static wick_status write_masks(FILE *to, const wick_run_report *report)
     return status;
 }
 
-static void write_table(FILE *to, const wick_run_report *report, wick_figures *rows)
+static void write_table(FILE *to, const wick_run_report *report)
 {
     const wick_task *task = report->val->task;
     fprintf(to, "<h2>The %s</h2>\n<div class='scroll'><table><tr><th>", task->outputs_name);
@@ -170,7 +170,8 @@ static void write_table(FILE *to, const wick_run_report *report, wick_figures *r
         if (wick_target_of(report->info->model).has_masks)
             fprintf(to, " <span style='color:#%06x'>&#9632;</span>", wick_colour_of(key, 3));
         for (int i = 0; task->figures[i].key; i++)
-            fprintf(to, "<td>%s", wick_figure_text(&task->figures[i], rows[c][i]).text);
+            fprintf(to, "<td>%s",
+                    wick_figure_text(&task->figures[i], report->val->figures[c][i]).text);
     }
     fputs("</table></div>\n", to);
 }
@@ -181,17 +182,9 @@ wick_status wick_page_of_figures(FILE *to, const wick_run_report *report)
         [WICK_MULTILABEL] = write_tags,
         [WICK_REGRESS] = write_numbers,
         [WICK_SEGMENT] = write_masks};
-    const wick_results results = wick_results_of(report->val);
-    wick_figures *rows = NULL;
-    wick_status status = wick_task_figures(&results, &rows);
-    if (status == WICK_OK)
-        status = wick_page_begin(to, report,
-                                 wick_score_text(report->val->task, report->val->score,
-                                                 rows[results.model->classes], ", ")
-                                     .text);
-    if (status == WICK_OK)
-        write_table(to, report, rows);
-    free(rows);
-    WICK_TRY(status);
-    return sections[results.model->recipe.task](to, report);
+    const wick_evaluation *val = report->val;
+    const double *means = val->figures[val->results.model->classes];
+    WICK_TRY(wick_page_begin(to, report, wick_score_text(val->task, val->score, means, ", ").text));
+    write_table(to, report);
+    return sections[val->results.model->recipe.task](to, report);
 }

@@ -2,9 +2,9 @@
  */
 #include "report/page.h"
 
-#include "data/image.h"
+#include "data/file_names.h"
 #include "report/svg.h"
-#include "train/classify.h"
+#include "train/segment.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -12,7 +12,7 @@
 #include <string.h>
 
 /* These bound the page's size, and the time that each epoch spends on it. */
-enum { MOST_MISTAKES = 16, MOST_FILTERS = 64, LONGEST_SIDE = 96 };
+enum { MOST_MISTAKES = 16, MOST_FILTERS = 64 };
 
 static const char style[] =
     "body{font:15px/1.45 sans-serif;color:#222;background:#fff;max-width:1100px;margin:2em auto;"
@@ -205,11 +205,9 @@ static wick_status write_mistakes(FILE *to, const wick_run_report *report)
 {
     const wick_model *model = report->info->model;
     const wick_split *split = report->val->loader.split;
-    const int64_t side = wick_max(wick_max(model->height, model->width), LONGEST_SIDE);
-    const wick_shape shape = wick_shape_images(1, model->channels == 3 ? 3 : 1,
-                                               wick_divide_up(model->height * LONGEST_SIDE, side),
-                                               wick_divide_up(model->width * LONGEST_SIDE, side));
-    const wick_class_result *results = report->val->results;
+    wick_shape shape = wick_thumbnail(model);
+    shape.c = model->channels == 3 ? 3 : 1;
+    const wick_class_result *results = report->val->results.items;
     char *const *names = report->info->class_names;
     int64_t worst[MOST_MISTAKES + 1];
     const int count = find_worst(results, split->shape.n, worst);
@@ -219,8 +217,7 @@ static wick_status write_mistakes(FILE *to, const wick_run_report *report)
     for (int i = 0; i < count; i++) {
         const wick_class_result *result = &results[worst[i]];
         const wick_text file = wick_split_name(split, worst[i]);
-        const char *slash = strrchr(file.text, '/');
-        uint8_t pixels[LONGEST_SIDE * LONGEST_SIDE * 3];
+        uint8_t pixels[WICK_THUMBNAIL_SIDE * WICK_THUMBNAIL_SIDE * 3];
         fputs("<figure title='", to);
         wick_xml_write_text(to, file.text);
         fputs("'>", to);
@@ -231,7 +228,7 @@ static wick_status write_mistakes(FILE *to, const wick_run_report *report)
         wick_page_name(to, "<figcaption><div>is ", names[result->label], "</div>");
         wick_page_name(to, "<div>predicted ", names[result->predicted], "</div>");
         fprintf(to, "at %.1f%%", 100 * result->confidence);
-        wick_page_name(to, "<div class='file'>", slash ? slash + 1 : file.text, "</div>");
+        wick_page_name(to, "<div class='file'>", wick_file_name(file.text), "</div>");
         fputs("</figcaption></figure>\n", to);
     }
     fputs("</div>\n", to);
@@ -281,11 +278,9 @@ static wick_status write_filters(FILE *to, const wick_step *step)
     return status;
 }
 
-static wick_status write_classifier(FILE *to, const wick_run_report *report,
-                                    wick_confusion_matrix *confusion)
+static wick_status write_classifier(FILE *to, const wick_run_report *report)
 {
-    WICK_TRY(wick_confusion_count(report->val->results, report->val->loader.split->shape.n,
-                                  report->info->model->classes, confusion));
+    const wick_confusion_matrix *confusion = &report->val->confusion;
     const wick_score score = report->history[report->history_count - 1].val;
     const wick_text scores = wick_text_format(
         "<b>top-1 %.2f%%</b>, top-5 %.2f%%, balanced accuracy %.2f%%, macro F1 %.2f%%, loss %.4f",
@@ -301,13 +296,10 @@ wick_status wick_run_report_save(const wick_run_report *report, const char *path
 {
     wick_file file;
     WICK_TRY(wick_file_begin(path, &file));
-    wick_confusion_matrix confusion = {0};
-    wick_status status = report->val->task->measure
-                             ? wick_page_of_figures(file.stream, report)
-                             : write_classifier(file.stream, report, &confusion);
+    wick_status status = report->val->figures ? wick_page_of_figures(file.stream, report)
+                                              : write_classifier(file.stream, report);
     if (status == WICK_OK)
         status = write_filters(file.stream, &report->val->loader.step);
     fputs("</html>\n", file.stream);
-    wick_confusion_free(&confusion);
     return wick_file_finish(&file, status);
 }

@@ -27,16 +27,6 @@ static void log_frequencies(const wick_model *model, const wick_split *split, fl
         offsets[c] = offsets[c] > 0 ? logf((1 - smoothing) * offsets[c] / even + smoothing) : 0;
 }
 
-static wick_status balanced_accuracy(const wick_results *results, double *metric)
-{
-    wick_confusion_matrix matrix;
-    const wick_status status =
-        wick_confusion_count(results->items, results->count, results->model->classes, &matrix);
-    *metric = matrix.balanced_accuracy;
-    wick_confusion_free(&matrix);
-    return status;
-}
-
 /* Softmax's denominator, relative to the largest logit so that it cannot overflow. */
 static double sum_exp(const float *logits, int64_t classes, float largest)
 {
@@ -104,7 +94,6 @@ const wick_task wick_classify = {
     .metric_is = {"accuracy", .label = "accuracy"},
     .metric = wick_mean_of_first_sum,
     .balanced_is = {"balanced_accuracy", .label = "balanced"},
-    .balanced_metric = balanced_accuracy,
     .compare = compare_with_label,
     .result_bytes = result_bytes,
     .decode = rank_classes,
@@ -168,24 +157,19 @@ static void choose_shown(wick_confusion_matrix *matrix, int64_t classes)
             show(matrix, c);
 }
 
-static double ratio(int64_t part, int64_t whole)
-{
-    return whole > 0 ? (double)part / (double)whole : NAN;
-}
-
 double wick_recall(const wick_class_counts *class)
 {
-    return ratio(class->correct, class->count);
+    return wick_ratio((double)class->correct, (double)class->count);
 }
 
 double wick_precision_of(const wick_class_counts *class)
 {
-    return ratio(class->correct, class->predicted);
+    return wick_ratio((double)class->correct, (double)class->predicted);
 }
 
 double wick_f1(const wick_class_counts *class)
 {
-    return ratio(2 * class->correct, class->count + class->predicted);
+    return wick_ratio(2 * (double)class->correct, (double)(class->count + class->predicted));
 }
 
 static double macro_average(const wick_class_counts *counts, int64_t classes,
@@ -259,9 +243,9 @@ static bool is_like_guessing(const wick_confusion_matrix *matrix, int64_t classe
         present += matrix->classes[c].count > 0;
         *commonest = matrix->classes[c].count > matrix->classes[*commonest].count ? c : *commonest;
     }
-    *baseline = ratio(matrix->classes[*commonest].count, all.count);
+    *baseline = wick_ratio((double)matrix->classes[*commonest].count, (double)all.count);
     const double standard_error = sqrt(*baseline * (1 - *baseline) / (double)all.count);
-    const double chance = ratio(1, present);
+    const double chance = wick_ratio(1, (double)present);
     return present > 1 && wick_recall(&all) <= *baseline + standard_error &&
            matrix->balanced_accuracy < chance + (1 - chance) / 4;
 }

@@ -14,8 +14,8 @@ wick_status wick_evaluation_open(wick_runtime *runtime, wick_ranks *ranks,
                                  int64_t batch, bool tta, wick_evaluation *evaluation)
 {
     const int count = wick_ranks_count(ranks);
-    *evaluation =
-        (wick_evaluation){.model = info->model, .task = wick_task_of(info->model), .ranks = ranks};
+    *evaluation = (wick_evaluation){wick_task_of(info->model), ranks,
+                                    .results = {info->model, .count = split->shape.n}};
     wick_step_spec spec = {.model = info->model,
                            .task = evaluation->task,
                            .mode = WICK_INFERENCE,
@@ -30,15 +30,20 @@ wick_status wick_evaluation_open(wick_runtime *runtime, wick_ranks *ranks,
     spec.batch *= count;
     WICK_TRY(wick_ranks_shard(ranks, 1, &spec.batch, &spec.shard));
     WICK_TRY(wick_data_loader_open(runtime, spec, split, &evaluation->loader));
-    evaluation->results =
-        malloc((size_t)(split->shape.n * evaluation->task->result_bytes(evaluation->model)));
-    return evaluation->results ? WICK_OK : wick_fail_allocation();
+    if (spec.task->measure &&
+        !(evaluation->figures = calloc((size_t)info->model->classes + 1, sizeof(wick_figures))))
+        return wick_fail_allocation();
+    evaluation->results.items =
+        malloc((size_t)(split->shape.n * spec.task->result_bytes(info->model)));
+    return evaluation->results.items ? WICK_OK : wick_fail_allocation();
 }
 
 void wick_evaluation_close(wick_evaluation *evaluation)
 {
     wick_data_loader_close(&evaluation->loader);
-    free(evaluation->results);
+    free(evaluation->results.items);
+    free(evaluation->figures);
+    wick_confusion_free(&evaluation->confusion);
     *evaluation = (wick_evaluation){0};
 }
 
@@ -70,6 +75,7 @@ static wick_status collector_open(const wick_data_loader *loader, collector *to)
 static wick_status collect(const wick_evaluation *evaluation, int64_t pass, const collector *to)
 {
     const wick_task *task = evaluation->task;
+    const wick_results *results = &evaluation->results;
     const wick_data_loader *loader = &evaluation->loader;
     wick_device *device = loader->step.program->runtime->device;
     wick_buffer from = loader->step.compared->buffer;
@@ -89,10 +95,9 @@ static wick_status collect(const wick_evaluation *evaluation, int64_t pass, cons
                                                 pass - place + i / loader->batch) +
                                i % loader->batch;
         if (sample < loader->split->shape.n)
-            task->compare(evaluation->model, to->outputs + i * count,
+            task->compare(results->model, to->outputs + i * count,
                           wick_split_target(loader->split, sample),
-                          (char *)evaluation->results +
-                              sample * task->result_bytes(evaluation->model));
+                          (char *)results->items + sample * task->result_bytes(results->model));
     }
     return WICK_OK;
 }
@@ -114,6 +119,22 @@ static wick_status run_passes(wick_evaluation *evaluation, const volatile sig_at
     return wick_runtime_read_state(runtime, state);
 }
 
+static wick_status measure(wick_evaluation *evaluation)
+{
+    const wick_results *results = &evaluation->results;
+    const int64_t classes = results->model->classes;
+    if (evaluation->figures) {
+        WICK_TRY(wick_task_figures(results, evaluation->figures));
+        const double mean = evaluation->figures[classes][0];
+        evaluation->score.balanced = isnan(mean) ? 0 : mean;
+        return WICK_OK;
+    }
+    wick_confusion_free(&evaluation->confusion);
+    WICK_TRY(wick_confusion_count(results->items, results->count, classes, &evaluation->confusion));
+    evaluation->score.balanced = evaluation->confusion.balanced_accuracy;
+    return WICK_OK;
+}
+
 wick_status wick_evaluate(wick_evaluation *evaluation, const volatile sig_atomic_t *stop)
 {
     wick_runtime *runtime = evaluation->loader.step.program->runtime;
@@ -121,20 +142,26 @@ wick_status wick_evaluate(wick_evaluation *evaluation, const volatile sig_atomic
     WICK_TRY(wick_runtime_read_state(runtime, &before));
     wick_step_state after = before;
     collector to = {0};
-    const int64_t bytes =
-        evaluation->loader.split->shape.n * evaluation->task->result_bytes(evaluation->model);
-    memset(evaluation->results, 0, (size_t)bytes);
+    const wick_results *results = &evaluation->results;
+    const int64_t bytes = results->count * evaluation->task->result_bytes(results->model);
+    memset(results->items, 0, (size_t)bytes);
     const wick_status status = run_passes(evaluation, stop, &to, &after);
     wick_runtime_release(runtime, to.waiting.data, wick_buffer_footprint(&to.waiting));
     free(to.outputs);
     WICK_TRY(wick_runtime_write_state(runtime, &before));
     WICK_TRY(status);
     WICK_TRY(wick_ranks_end_steps(evaluation->ranks, &after));
-    WICK_TRY(wick_ranks_assemble(evaluation->ranks, evaluation->results, bytes));
+    WICK_TRY(wick_ranks_assemble(evaluation->ranks, results->items, bytes));
     evaluation->score = wick_task_score(evaluation->task, &after.metrics);
     if (!isfinite(evaluation->score.loss))
         return wick_fail(WICK_NOT_FINITE, "the loss in evaluation is not finite");
-    const wick_results results = wick_results_of(evaluation);
-    evaluation->score.count = results.count; /* the loss may have counted pixels */
-    return evaluation->task->balanced_metric(&results, &evaluation->score.balanced);
+    evaluation->score.count = results->count; /* the loss may have counted pixels */
+    return measure(evaluation);
+}
+
+wick_text wick_evaluation_warning(const wick_evaluation *evaluation, const wick_weights_info *info,
+                                  int32_t rare)
+{
+    return evaluation->figures ? wick_figures_warning(&evaluation->results, evaluation->figures)
+                               : wick_confusion_warning(&evaluation->confusion, info, rare);
 }

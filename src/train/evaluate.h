@@ -2,18 +2,20 @@
 #ifndef WICK_TRAIN_EVALUATE_H
 #define WICK_TRAIN_EVALUATE_H
 
+#include "train/classify.h"
 #include "train/data_loader.h"
 #include "train/ranks.h"
 
 #include <signal.h>
 
 typedef struct {
-    const wick_model *model;
     const wick_task *task;
     wick_ranks *ranks;
     wick_data_loader loader;
     wick_score score;
-    void *results; /* the task's, one for each sample */
+    wick_results results;
+    wick_figures *figures; /* from wick_task_figures, if the task has any; or else: */
+    wick_confusion_matrix confusion;
 } wick_evaluation;
 
 /* Compiles inference at that batch, or at the largest below it that fits and that the split fills.
@@ -22,15 +24,12 @@ typedef struct {
 wick_status wick_evaluation_open(wick_runtime *runtime, wick_ranks *ranks,
                                  const wick_weights_info *info, const wick_split *split,
                                  int64_t batch, bool tta, wick_evaluation *evaluation);
-/* Fills in the score and the results, on every rank, and leaves the step's state as it was. Gives
+/* Fills in the score and all after it, on every rank, and leaves the step's state as it was. Gives
  * WICK_INTERRUPTED once `stop`, if given, is set. */
 wick_status wick_evaluate(wick_evaluation *evaluation, const volatile sig_atomic_t *stop);
 void wick_evaluation_close(wick_evaluation *evaluation);
-
-static inline wick_results wick_results_of(const wick_evaluation *evaluation)
-{
-    return (wick_results){evaluation->model, evaluation->results,
-                          evaluation->loader.split->shape.n};
-}
+/* Empty, unless the score says little. `rare` is a class that training hardly saw, or -1. */
+wick_text wick_evaluation_warning(const wick_evaluation *evaluation, const wick_weights_info *info,
+                                  int32_t rare);
 
 #endif

@@ -31,38 +31,25 @@ static double micro_f1(const wick_metrics *metrics)
     return 2 * metrics->sums[0] / fmax(metrics->sums[1], 1);
 }
 
-static void pair_up(const wick_model *model, const float *logits, const void *target, void *result)
-{
-    for (int64_t tag = 0; tag < model->classes; tag++)
-        ((wick_pair_result *)result)[tag] =
-            (wick_pair_result){logits[tag], ((const float *)target)[tag]};
-}
-
-static int highest_first(const void *a, const void *b)
-{
-    const float first = ((const wick_pair_result *)a)->output;
-    const float second = ((const wick_pair_result *)b)->output;
-    return (first < second) - (first > second);
-}
-
 wick_status wick_tag_curve(const wick_results *results, int64_t tag, wick_precision_recall *curve)
 {
     const int64_t count = results->count;
     *curve = (wick_precision_recall){.recall = malloc(2 * (size_t)count * sizeof(double))};
-    wick_pair_result *ranked = curve->recall ? malloc((size_t)count * sizeof *ranked) : NULL;
+    wick_ranked_class *ranked = curve->recall ? malloc((size_t)count * sizeof *ranked) : NULL;
     if (!ranked)
         return wick_fail_allocation();
     curve->precision = curve->recall + count;
     double positives = 0;
     for (int64_t i = 0; i < count; i++) {
-        ranked[i] = wick_pair_at(results, i, tag);
-        positives += ranked[i].target;
+        const wick_pair_result pair = wick_pair_at(results, i, tag);
+        ranked[i] = (wick_ranked_class){.label = pair.target > 0, .logit = pair.output};
+        positives += ranked[i].label;
     }
-    qsort(ranked, (size_t)count, sizeof *ranked, highest_first);
+    qsort(ranked, (size_t)count, sizeof *ranked, wick_likeliest_first);
     double found = 0;
     for (int64_t i = 0; i < count; i++) {
-        found += ranked[i].target;
-        if (i + 1 < count && ranked[i + 1].output == ranked[i].output)
+        found += ranked[i].label;
+        if (i + 1 < count && ranked[i + 1].logit == ranked[i].logit)
             continue;
         curve->recall[curve->count] = wick_ratio(found, positives);
         curve->precision[curve->count++] = found / (double)(i + 1);
@@ -128,7 +115,6 @@ const wick_task wick_multilabel = {
     .metric_is = {"micro_f1", .label = "micro F1"},
     .metric = micro_f1,
     .balanced_is = {"mean_average_precision", .label = "mAP"},
-    .balanced_metric = wick_mean_of_first_figure,
     .figures = {[AVERAGE_PRECISION] = {"average_precision", "AP", "mean_average_precision",
                                        .mean_label = "mAP"},
                 [F1] = {"f1", "F1", "macro_f1", .mean_label = "macro F1"},
@@ -137,7 +123,7 @@ const wick_task wick_multilabel = {
                 [IMAGES] = {"count", "images", .form = WICK_COUNT}},
     .measure = measure_tag,
     .baseline = mean_prevalence,
-    .compare = pair_up,
+    .compare = wick_pair_up,
     .result_bytes = wick_pair_result_bytes,
     .decode = rank_tags,
     .answer_bytes = sizeof(wick_ranked_class),

@@ -40,22 +40,10 @@ static void copy_scales(const wick_model *model, const wick_split *split, float 
     memcpy(scales, model->scales, 2 * (size_t)model->classes * sizeof *scales);
 }
 
-static float in_own_units(const wick_model *model, const float *outputs, int64_t column)
-{
-    return outputs[column] * model->scales[model->classes + column] + model->scales[column];
-}
-
-static void pair_up(const wick_model *model, const float *outputs, const void *target, void *result)
-{
-    for (int64_t c = 0; c < model->classes; c++)
-        ((wick_pair_result *)result)[c] =
-            (wick_pair_result){in_own_units(model, outputs, c), ((const float *)target)[c]};
-}
-
 static void give_values(const wick_model *model, const float *outputs, void *answer)
 {
     for (int64_t c = 0; c < model->classes; c++)
-        ((float *)answer)[c] = in_own_units(model, outputs, c);
+        ((float *)answer)[c] = wick_in_own_units(model, outputs, c);
 }
 
 static int32_t copy_values(const wick_model *model, const void *answer, float *values)
@@ -86,13 +74,6 @@ static wick_status measure_column(const wick_results *results, int64_t column, d
     return WICK_OK;
 }
 
-static double r2_of_the_mean(const wick_results *results, wick_figures *rows)
-{
-    (void)results;
-    (void)rows;
-    return 0;
-}
-
 const wick_task wick_regress = {
     .outputs_name = "columns",
     .name_outputs = name_and_measure,
@@ -106,13 +87,11 @@ const wick_task wick_regress = {
     .metric_is = {"mae", "MAE", .form = WICK_AMOUNT},
     .metric = wick_mean_of_first_sum,
     .balanced_is = {"r2", "R2", .form = WICK_AMOUNT},
-    .balanced_metric = wick_mean_of_first_figure,
     .figures = {[R2] = {"r2", "R2", "r2", "R2", WICK_AMOUNT},
                 [MAE] = {"mae", "MAE", .form = WICK_AMOUNT},
                 [RMSE] = {"rmse", "RMSE", "rmse", "RMSE", WICK_AMOUNT}},
     .measure = measure_column,
-    .baseline = r2_of_the_mean,
-    .compare = pair_up,
+    .compare = wick_pair_up,
     .result_bytes = wick_pair_result_bytes,
     .decode = give_values,
     .answer_bytes = sizeof(float),

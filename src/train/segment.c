@@ -214,7 +214,6 @@ const wick_task wick_segment = {
     .metric_is = {"pixel_accuracy", .label = "pixel accuracy"},
     .metric = wick_mean_of_first_sum,
     .balanced_is = {"mean_iou", .label = "mean IoU"},
-    .balanced_metric = wick_mean_of_first_figure,
     .figures = {[IOU] = {"iou", "IoU", "mean_iou", .mean_label = "mean IoU"},
                 [DICE] = {"dice", "Dice", "mean_dice", .mean_label = "mean Dice"},
                 [RECALL] = {"recall", .label = "recall"},

@@ -87,6 +87,13 @@ int64_t wick_pair_result_bytes(const wick_model *model)
     return model->classes * (int64_t)sizeof(wick_pair_result);
 }
 
+void wick_pair_up(const wick_model *model, const float *outputs, const void *target, void *result)
+{
+    for (int64_t i = 0; i < model->classes; i++)
+        ((wick_pair_result *)result)[i] =
+            (wick_pair_result){wick_in_own_units(model, outputs, i), ((const float *)target)[i]};
+}
+
 /* ---- Scores ---- */
 
 double wick_mean_of_first_sum(const wick_metrics *metrics)
@@ -112,41 +119,29 @@ bool wick_score_beats(const wick_model *model, wick_score score, wick_score best
     return gain != 0 ? gain > 0 : score.loss < best.loss;
 }
 
-wick_status wick_task_figures(const wick_results *results, wick_figures **rows)
+wick_status wick_task_figures(const wick_results *results, wick_figures *rows)
 {
     const int64_t outputs = results->model->classes;
-    wick_figures *all = *rows = calloc((size_t)outputs + 1, sizeof **rows);
-    if (!all)
-        return wick_fail_allocation();
+    memset(rows, 0, (size_t)outputs * sizeof *rows);
     for (int64_t i = 0; i < outputs; i++)
-        WICK_TRY(wick_task_of(results->model)->measure(results, i, all[i]));
+        WICK_TRY(wick_task_of(results->model)->measure(results, i, rows[i]));
     for (int figure = 0; figure < WICK_FIGURES; figure++) {
         double sum = 0;
         double terms = 0;
         for (int64_t i = 0; i < outputs; i++) {
-            sum += isnan(all[i][figure]) ? 0 : all[i][figure];
-            terms += !isnan(all[i][figure]);
+            sum += isnan(rows[i][figure]) ? 0 : rows[i][figure];
+            terms += !isnan(rows[i][figure]);
         }
-        all[outputs][figure] = wick_ratio(sum, terms);
+        rows[outputs][figure] = wick_ratio(sum, terms);
     }
     return WICK_OK;
-}
-
-wick_status wick_mean_of_first_figure(const wick_results *results, double *metric)
-{
-    wick_figures *rows = NULL;
-    const wick_status status = wick_task_figures(results, &rows);
-    const double mean = status == WICK_OK ? rows[results->model->classes][0] : NAN;
-    *metric = isnan(mean) ? 0 : mean;
-    free(rows);
-    return status;
 }
 
 /* Warns of a score that is under a twentieth of the way from the baseline to a perfect 1. */
 wick_text wick_figures_warning(const wick_results *results, wick_figures *rows)
 {
     const wick_task *task = wick_task_of(results->model);
-    const double baseline = task->baseline(results, rows);
+    const double baseline = task->baseline ? task->baseline(results, rows) : 0;
     if (rows[results->model->classes][0] < baseline + (1 - baseline) / 20)
         return wick_text_format(
             "this is hardly better than the same answer for every image, which scores %s; check "

@@ -63,12 +63,11 @@ typedef struct {
     wick_figure metric_is; /* its key is used in metrics.csv, checkpoints and JSON */
     double (*metric)(const wick_metrics *metrics);
     wick_figure balanced_is;
-    wick_status (*balanced_metric)(const wick_results *results, double *metric);
     /* Classification has none, but a confusion matrix. The mean of the first is the balanced
      * metric. */
     wick_figure figures[WICK_FIGURES];
     wick_status (*measure)(const wick_results *results, int64_t output, double *figures);
-    /* The balanced metric of a model that gives the same answer for every image. */
+    /* The balanced metric of a model that gives the same answer for every image; NULL for 0. */
     double (*baseline)(const wick_results *results, wick_figures *rows);
 
     /* ---- Reading one sample's outputs, on the host, with their channels first ---- */
@@ -100,8 +99,8 @@ bool wick_judges_by_balanced(const wick_model *model);
 /* Whether a held-out score beats the best so far, in a run by that recipe. */
 bool wick_score_beats(const wick_model *model, wick_score score, wick_score best);
 
-/* A row of figures for each output, and a last one of their means. Free it even after a failure. */
-wick_status wick_task_figures(const wick_results *results, wick_figures **rows);
+/* Fills a row of figures for each output, and a last one with their means. */
+wick_status wick_task_figures(const wick_results *results, wick_figures *rows);
 /* Empty, unless those rows show a model that has learned next to nothing. */
 wick_text wick_figures_warning(const wick_results *results, wick_figures *rows);
 /* "97.50%", "3.142" or "120"; "-" for NaN. */
@@ -119,7 +118,6 @@ wick_status wick_name_outputs(wick_model *model, const wick_dataset *set, char *
 wick_tensor *wick_offset_outputs(wick_graph *graph, wick_loss_parts *parts);
 /* sums[0] over the count. */
 double wick_mean_of_first_sum(const wick_metrics *metrics);
-wick_status wick_mean_of_first_figure(const wick_results *results, double *metric);
 
 /* For a task that has values, a sample's result is one of these for each output. */
 typedef struct {
@@ -127,6 +125,14 @@ typedef struct {
 } wick_pair_result;
 
 int64_t wick_pair_result_bytes(const wick_model *model);
+void wick_pair_up(const wick_model *model, const float *outputs, const void *target, void *result);
+
+/* An output, in its own units if it has any. */
+static inline float wick_in_own_units(const wick_model *model, const float *outputs, int64_t i)
+{
+    return model->scales ? outputs[i] * model->scales[model->classes + i] + model->scales[i]
+                         : outputs[i];
+}
 
 static inline wick_pair_result wick_pair_at(const wick_results *results, int64_t sample,
                                             int64_t output)

@@ -13,7 +13,7 @@ static wick_status count_download(wick_device *device, void *to, const void *fro
 static void assert_results(const scored *job)
 {
     const int64_t classes = job->info.model->classes;
-    const wick_class_result *results = job->evaluation.results;
+    const wick_class_result *results = job->evaluation.results.items;
     int64_t correct = 0;
     double loss = 0;
     for (int64_t i = 0; i < job->split.shape.n; i++) {
@@ -88,7 +88,7 @@ static void the_confusion_matrix_counts_every_pair(void **state)
     }
     scored_open(&job, 64);
     scored_run(&job);
-    const wick_class_result *results = job.evaluation.results;
+    const wick_class_result *results = job.evaluation.results.items;
     wick_confusion_matrix confusion;
     assert_ok(wick_confusion_count(results, COUNT, MANY, &confusion));
     int matrix[MANY][MANY] = {{0}};
