@@ -180,7 +180,7 @@ wick_tensor *wick_constant(wick_graph *graph, float value);
 wick_tensor *wick_add(wick_tensor *a, wick_tensor *b);
 wick_tensor *wick_subtract(wick_tensor *a, wick_tensor *b);
 wick_tensor *wick_multiply(wick_tensor *a, wick_tensor *b);
-/* a * (1 / b), so the last bit may differ from that of a / b. */
+/* Rounded once, as a / b is in C. */
 wick_tensor *wick_divide(wick_tensor *a, wick_tensor *b);
 /* As torch.matmul: over the last two dimensions, with any others broadcast. */
 wick_tensor *wick_matmul(wick_tensor *a, wick_tensor *b);

@@ -1,5 +1,6 @@
 /* Arithmetic and functions, element by element. Each derivative stands beside its op, and is made
- * of the same ops. a - b is a + b * -1, and a / b is a * b^-1, so those two need no rule. */
+ * of the same ops. a - b is a + b * -1, so it needs no rule. Those of a * b and a / b are in mul.c.
+ */
 #include "layers/expression.h"
 #include "layers/ops.h"
 #include "ops/elementwise.h"
@@ -34,14 +35,6 @@ static wick_tensor *add(wick_graph *graph, wick_tensor *a, wick_tensor *b, wick_
     return WICK_APPLY(graph, &wick_op_add, NULL, a, b);
 }
 
-/* The kernel broadcasts its second input by itself, so the smaller operand goes there. */
-static wick_tensor *multiply(wick_graph *graph, wick_tensor *a, wick_tensor *b, wick_shape shape)
-{
-    const bool in_order = wick_tensor_count(a) >= wick_tensor_count(b);
-    wick_tensor *x = wick_expand(graph, in_order ? a : b, shape);
-    return wick_mul(graph, x, wick_align(graph, in_order ? b : a, shape.rank));
-}
-
 wick_tensor *wick_add(wick_tensor *a, wick_tensor *b)
 {
     wick_shape shape;
@@ -60,14 +53,22 @@ wick_tensor *wick_multiply(wick_tensor *a, wick_tensor *b)
 {
     wick_shape shape;
     wick_graph *graph = begin_broadcast("multiply", &a, &b, &shape);
-    return graph ? multiply(graph, a, b, shape) : NULL;
+    if (!graph)
+        return NULL;
+    /* The kernel broadcasts its second input by itself, so the smaller operand goes there. */
+    const bool in_order = wick_tensor_count(a) >= wick_tensor_count(b);
+    wick_tensor *x = wick_expand(graph, in_order ? a : b, shape);
+    return wick_mul(graph, x, wick_align(graph, in_order ? b : a, shape.rank));
 }
 
 wick_tensor *wick_divide(wick_tensor *a, wick_tensor *b)
 {
     wick_shape shape;
     wick_graph *graph = begin_broadcast("divide", &a, &b, &shape);
-    return graph ? multiply(graph, a, wick_raise(graph, b, -1), shape) : NULL;
+    if (!graph)
+        return NULL;
+    a = wick_expand(graph, a, shape);
+    return wick_div(graph, a, wick_align(graph, b, shape.rank));
 }
 
 /* Unlike PyTorch's, it does not broadcast: a column against a vector would compare every pair. */
@@ -115,22 +116,13 @@ wick_tensor *wick_exp(wick_tensor *x)
 /* The derivative of log x is 1 / x. */
 static void log_gradient(wick_graph *graph, const wick_node *f, wick_tensor *dy)
 {
-    chain(graph, f, dy, wick_raise(graph, f->inputs[0], -1));
+    wick_accumulate_gradient(graph, f->inputs[0], wick_div(graph, dy, f->inputs[0]));
 }
 
 wick_tensor *wick_log(wick_tensor *x)
 {
     static const wick_op log_op = {.name = "log", .gradient = log_gradient, ELEMENTWISE};
     return apply("log", &log_op, NULL, x);
-}
-
-/* The derivative of y = 1 / x is -y y. dy takes one y at a time, since y y alone leaves a float's
- * range long before the gradient does, as in exp(x) / sum(exp(x)). */
-static void reciprocal_gradient(wick_graph *graph, const wick_node *f, wick_tensor *dy)
-{
-    wick_tensor *y = f->outputs[0];
-    wick_tensor *scaled = wick_mul(graph, dy, y);
-    chain(graph, f, scaled, wick_mul(graph, y, wick_number(graph, -1)));
 }
 
 /* The derivative of x^p is p x^(p - 1). For p = 0 it is 0, even where x^-1 is infinite. */
@@ -141,14 +133,14 @@ static void pow_gradient(wick_graph *graph, const wick_node *f, wick_tensor *dy)
     chain(graph, f, dy, wick_mul(graph, lowered, wick_number(graph, p)));
 }
 
-#define POW .name = "pow", .params_size = sizeof(wick_pow_params), ELEMENTWISE
-
 wick_tensor *wick_raise(wick_graph *graph, wick_tensor *x, float exponent)
 {
-    static const wick_op pow_op = {POW, .gradient = pow_gradient};
-    static const wick_op reciprocal_op = {POW, .gradient = reciprocal_gradient};
+    static const wick_op pow_op = {.name = "pow",
+                                   .params_size = sizeof(wick_pow_params),
+                                   .gradient = pow_gradient,
+                                   ELEMENTWISE};
     const wick_pow_params params = {exponent};
-    return WICK_APPLY(graph, exponent == -1 ? &reciprocal_op : &pow_op, &params, x);
+    return WICK_APPLY(graph, &pow_op, &params, x);
 }
 
 wick_tensor *wick_pow(wick_tensor *x, float exponent)

@@ -105,6 +105,6 @@ wick_tensor *wick_mean(wick_tensor *x, int axis)
     wick_tensor *sum = graph ? sum_along(graph, x, axis) : NULL;
     if (!sum)
         return NULL;
-    const double share = (double)wick_tensor_count(sum) / (double)wick_tensor_count(x);
-    return wick_mul(graph, sum, wick_number(graph, (float)share));
+    const int64_t terms = wick_tensor_count(x) / wick_tensor_count(sum);
+    return wick_div(graph, sum, wick_number(graph, (float)terms));
 }

@@ -26,7 +26,7 @@ static wick_tensor *true_value(wick_graph *graph, wick_tensor *x)
                                "numbers with wick_input",
                                graph->layer);
     wick_tensor *value = wick_as_type(graph, x, WICK_FLOAT32);
-    return x->loss_scale ? wick_mul(graph, value, wick_raise(graph, x->loss_scale, -1)) : value;
+    return x->loss_scale ? wick_div(graph, value, x->loss_scale) : value;
 }
 
 wick_graph *wick_expression_begin(const char *name, wick_tensor **a, wick_tensor **b)

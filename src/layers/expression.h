@@ -17,6 +17,8 @@ bool wick_axis_valid(wick_graph *graph, const wick_tensor *x, int *axis);
 /* A scalar that needs no gradient. */
 wick_tensor *wick_number(wick_graph *graph, float value);
 wick_tensor *wick_raise(wick_graph *graph, wick_tensor *x, float exponent);
+/* x over a divisor that broadcasts to its shape. */
+wick_tensor *wick_div(wick_graph *graph, wick_tensor *x, wick_tensor *divisor);
 
 /* Each returns x itself if that is already what is asked for. */
 wick_tensor *wick_as_type(wick_graph *graph, wick_tensor *x, wick_type type);

@@ -3,6 +3,7 @@
  *
  * mul(x*, factor*, [addend*]) -> x * factor + addend_scale * addend, in x's shape. The factor is
  *     broadcast, and may be fp32. So is the addend broadcast, but not along c.
+ * divide(x*, divisor*) -> x / divisor, by the same kernel.
  * sum(x, [other]) -> the sum of x * other along each axis on which the result has size 1. Both have
  *     one shape. The result may be fp32.
  * global_avgpool(x) -> the sum along h and w, over h * w. */
@@ -13,6 +14,7 @@
 
 typedef struct {
     float addend_scale;
+    bool divides;
 } wick_mul_params;
 
 /* The elements from one position to the next, along each axis; 0 where it is broadcast. */

@@ -94,6 +94,48 @@ static void a_quotients_gradient_holds_for_extreme_divisors(void **state)
     }
 }
 
+/* With 1 / b in between, 41 / 41 would be 0.99999994. */
+static void a_quotient_is_rounded_once(void **state)
+{
+    enum { COUNT = 24 * 41 };
+    const wick_sizes divisors[] = {WICK_SHAPE(41, 24), WICK_SHAPE(24), WICK_SHAPE(41, 1),
+                                   WICK_SCALAR};
+    float *a = random_floats(COUNT, 1);
+    float *b = random_floats(COUNT, 2);
+    a[0] = b[0] = 41;
+    a[1] = b[1] = 1e-40F; /* whose reciprocal is infinite */
+    start(WICK_FP32);
+    for (int k = 0; k < WICK_LENGTH(divisors); k++) {
+        float y[COUNT];
+        wick_tensor *dividend = wick_input(graph, "a", WICK_SHAPE(41, 24), a);
+        assert_ok(wick_get(wick_divide(dividend, wick_input(graph, "b", divisors[k], b)), y));
+        for (int i = 0; i < COUNT; i++) {
+            const int places[] = {i, i % 24, i / 24, 0};
+            assert_true(y[i] == a[i] / b[places[k]]);
+        }
+    }
+    wick_tensor *ones = wick_exp(wick_parameter(graph, "zeros", WICK_SHAPE(41), NULL));
+    assert_near(wick_mean(ones, WICK_ALL), (float[]){1}, 1, 0);
+    finish();
+    free(a);
+    free(b);
+}
+
+/* In each column, b b, 1 / b, y / b or dy a is beyond a float, and no result is. */
+static void a_quotients_gradient_keeps_its_range(void **state)
+{
+    start(WICK_FP32);
+    const wick_sizes shape = WICK_SHAPE(4);
+    wick_tensor *a = wick_input(graph, "a", shape, (float[]){0x1p100F, 0x1p-140F, 1, 0x1p-100F});
+    wick_tensor *b =
+        wick_input(graph, "b", shape, (float[]){0x1p90F, 0x1p-141F, 0x1p-80F, 0x1p-70F});
+    wick_tensor *dy = wick_input(graph, "dy", shape, (float[]){1, 0x1p-20F, 0x1p-80F, 0x1p-60F});
+    wick_backward(graph, wick_sum(wick_multiply(wick_divide(a, b), dy), WICK_ALL));
+    assert_near(wick_gradient_of(a), (float[]){0x1p-90F, 0x1p121F, 1, 0x1p10F}, 4, 0);
+    assert_near(wick_gradient_of(b), (float[]){-0x1p-80F, -0x1p122F, -0x1p80F, -0x1p-20F}, 4, 0);
+    finish();
+}
+
 static void assert_refused(const wick_tensor *result, const char *words)
 {
     float values[6];
@@ -373,6 +415,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(values_and_gradients_are_in_pytorchs_order),
         cmocka_unit_test(a_quotients_gradient_holds_for_extreme_divisors),
+        cmocka_unit_test(a_quotient_is_rounded_once),
+        cmocka_unit_test(a_quotients_gradient_keeps_its_range),
         cmocka_unit_test(a_mistake_is_named_and_outlasts_later_calls),
         cmocka_unit_test(a_compiled_graph_belongs_to_its_program),
         cmocka_unit_test(looking_changes_nothing),

@@ -1,4 +1,4 @@
-/* The broadcast multiply, and sums over pixels, on vectors of channels. */
+/* Broadcast multiply and divide, and sums over pixels, on vectors of channels. */
 #include "ops/broadcast.h"
 #include "cpu/fast/sweep.h"
 #include "cpu/plain/plain.h"
@@ -6,7 +6,7 @@
 static wick_status mul(wick_device *device, const wick_call *call)
 {
     const wick_shape shape = call->out[0].shape;
-    const float addend_scale = ((const wick_mul_params *)call->params)->addend_scale;
+    const wick_mul_params params = *(const wick_mul_params *)call->params;
     const wick_strides factor_strides = wick_broadcast_strides(call->in[1].shape);
     const wick_strides addend_strides = wick_broadcast_strides(call->in[2].shape);
     const float *x = call->in[0].data;
@@ -24,9 +24,12 @@ static wick_status mul(wick_device *device, const wick_call *call)
                 const int64_t i = (line * shape.w + w) * shape.c + c;
                 const int64_t left = shape.c - c;
                 wick_floats y = wick_load_some(x + i, left);
-                y = factor_strides.c ? y * wick_load_some(factor + c, left) : y * *factor;
+                if (params.divides)
+                    y = factor_strides.c ? y / wick_load_some(factor + c, left) : y / *factor;
+                else
+                    y = factor_strides.c ? y * wick_load_some(factor + c, left) : y * *factor;
                 if (addends)
-                    y += addend_scale * wick_load_some(addends + addend + c, left);
+                    y += params.addend_scale * wick_load_some(addends + addend + c, left);
                 wick_store_some(result + i, y, left);
             }
         }
@@ -34,6 +37,7 @@ static wick_status mul(wick_device *device, const wick_call *call)
     return WICK_OK;
 }
 WICK_FAST_KERNEL(mul);
+WICK_CPU_REGISTER(divide, mul, WICK_LANES);
 
 WICK_INLINE wick_floats product(const float *x, const float *other, int64_t i, int64_t left)
 {

@@ -1,4 +1,4 @@
-/* The broadcast multiply, and sums along any axes. Each element of a result is found on its own. */
+/* Broadcast multiply and divide, and sums along any axes, an element of the result at a time. */
 #include "ops/broadcast.h"
 #include "cpu/plain/plain.h"
 
@@ -15,7 +15,9 @@ static wick_status mul(wick_device *device, const wick_call *call)
     const wick_shape shape = call->out[0].shape;
     WICK_PARALLEL_FOR(device, wick_shape_count(shape))
     for (int64_t i = 0; i < wick_shape_count(shape); i++) {
-        float y = ((const float *)call->in[0].data)[i] * broadcast(&call->in[1], shape, i);
+        const float x = ((const float *)call->in[0].data)[i];
+        const float factor = broadcast(&call->in[1], shape, i);
+        float y = params->divides ? x / factor : x * factor;
         if (call->in[2].data)
             y += params->addend_scale * broadcast(&call->in[2], shape, i);
         ((float *)call->out[0].data)[i] = y;
@@ -23,6 +25,7 @@ static wick_status mul(wick_device *device, const wick_call *call)
     return WICK_OK;
 }
 WICK_CPU_KERNEL(mul);
+WICK_CPU_REGISTER(divide, mul, 0);
 
 wick_status wick_plain_sum(wick_device *device, const wick_call *call, float scale)
 {

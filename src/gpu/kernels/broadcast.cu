@@ -1,4 +1,4 @@
-/* The broadcast multiply, and sums along any axes: a column reduction if they are over pixels. */
+/* Broadcast multiply and divide, and sums along any axes: a column reduction if over pixels. */
 #include "gpu/kernels/columns.cuh"
 #include "ops/broadcast.h"
 
@@ -27,7 +27,7 @@ DEVICE_FUNCTION pack<float, V> load_factor(const mul_operands *p, int64_t elemen
 }
 
 /* The grid's y counts images, so that positions within one take 32-bit divisions. */
-template <typename T, int V>
+template <typename T, int V, bool DIVIDES>
 static __global__ void mul_kernel(mul_operands p)
 {
     const unsigned inside = blockIdx.x * THREADS + threadIdx.x;
@@ -51,17 +51,19 @@ static __global__ void mul_kernel(mul_operands p)
         pack<float, V> values = widen(xs);
         UNROLLED
         for (int i = 0; i < V; i++)
-            values.at[i] = values.at[i] * factor.at[i] + p.addend_scale * addend.at[i];
+            values.at[i] = DIVIDES ? values.at[i] / factor.at[i]
+                                   : values.at[i] * factor.at[i] + p.addend_scale * addend.at[i];
         store<T, V>(p.y, index, values);
     }
 }
 
+template <bool DIVIDES>
 static wick_status launch_mul(wick_device *device, const wick_call *call)
 {
     const wick_shape shape = call->out[0].shape;
     const int64_t packs = shape.c % WIDE == 0 ? shape.c / WIDE : shape.c;
     if (shape.h * shape.w * shape.c > INT32_MAX)
-        return wick_fail(WICK_BAD_INPUT, "on a GPU, mul takes up to 2^31 values an image");
+        return wick_fail(WICK_BAD_INPUT, "a GPU multiplies or divides up to 2^31 values an image");
     const mul_operands p = {call->in[0].data,
                             call->in[1].data,
                             call->in[2].data,
@@ -76,10 +78,11 @@ static wick_status launch_mul(wick_device *device, const wick_call *call)
                             call->in[1].type == WICK_FLOAT32};
     const dim3 grid(blocks_for(p.image_packs), (unsigned)wick_min(shape.n, MOST_IMAGES));
     WITH_PACK(call->out[0].type, shape.c,
-              mul_kernel<T, V><<<grid, THREADS, 0, stream_of(device)>>>(p));
+              mul_kernel<T, V, DIVIDES><<<grid, THREADS, 0, stream_of(device)>>>(p));
     return launched();
 }
-WICK_GPU_KERNEL(mul, launch_mul);
+WICK_GPU_KERNEL(mul, launch_mul<false>);
+WICK_GPU_KERNEL(divide, launch_mul<true>);
 
 typedef struct {
     const void *x, *other;
