@@ -12,6 +12,8 @@ typedef struct {
     double launch_bytes; /* what could move in the time that even the smallest op takes */
     /* The longest sums for which the kernels of ops/pointwise.h are fast; 0 if they never are. */
     int64_t pointwise_depth;
+    /* The same for Hopper's, which takes outputs in 64s, and no activation but ReLU. */
+    int64_t tiled_depth;
 } wick_costs;
 
 #endif

@@ -60,7 +60,8 @@ static const wick_gpu_family thin = {"thin",   list_thin, prepare_thin,
 static const wick_gpu_family direct = {"direct",   list_direct, prepare_direct,
                                        run_direct, free,        NULL};
 static const wick_gpu_family *const families[] = {
-    &thin, &wick_gpu_depthwise, &wick_gpu_cublas, &wick_gpu_cudnn, &wick_gpu_hopper, &direct};
+    &thin,  &wick_gpu_few, &wick_gpu_depthwise, &wick_gpu_cublas, &wick_gpu_cudnn, &wick_gpu_hopper,
+    &direct};
 
 /* The folded batch norm needs some filter gradients in fp32, whatever the precision. */
 static bool widens(const wick_conv_desc *conv)
@@ -72,6 +73,8 @@ static bool widens(const wick_conv_desc *conv)
 static bool takes(const wick_gpu_family *family, const wick_conv_desc *conv)
 {
     if (widens(conv) && family != &wick_gpu_cublas)
+        return false;
+    if (conv->prologue.norm_gradient && family != &thin)
         return false;
     return !wick_conv_is_fused(conv) || (family->fuses && family->fuses(conv));
 }
@@ -156,11 +159,31 @@ static wick_conv_desc slice_at(const wick_conv_desc *conv, int64_t first)
     return slice;
 }
 
-/* Whether the pass has sums over the batch, which each slice would overwrite. */
-static bool sums_across_slices(const wick_conv_desc *conv)
+static bool is_sliced(const wick_conv_desc *conv)
 {
-    return slice_at(conv, 0).batch < conv->batch &&
-           (conv->epilogue.statistics || wick_conv_use(conv, WICK_SLOT_SHIFT_GRADIENT));
+    return slice_at(conv, 0).batch < conv->batch;
+}
+
+/* Gradients add up over slices, but statistics do not. */
+static bool is_too_large(const wick_conv_desc *conv)
+{
+    return conv->epilogue.statistics && is_sliced(conv);
+}
+
+/* A later slice writes these to the start of the scratch, and they are then added to the first's.
+ */
+static const int sums[] = {WICK_SLOT_SCALE_GRADIENT, WICK_SLOT_SHIFT_GRADIENT};
+
+static bool writes(const wick_conv_desc *conv, int slot)
+{
+    return wick_conv_use(conv, slot) & WICK_CONV_WRITES;
+}
+
+static int64_t sum_bytes(const wick_conv_desc *conv)
+{
+    const wick_buffer sum = wick_conv_layout(conv).at[WICK_SLOT_SHIFT_GRADIENT];
+    return writes(conv, WICK_SLOT_SHIFT_GRADIENT) && is_sliced(conv) ? wick_buffer_footprint(&sum)
+                                                                     : 0;
 }
 
 static wick_status list(wick_device *device, const wick_conv_desc *conv,
@@ -168,7 +191,7 @@ static wick_status list(wick_device *device, const wick_conv_desc *conv,
 {
     const wick_conv_desc slice = slice_at(conv, 0);
     wick_gpu_offers offers = {.list = candidates};
-    for (int i = 0; i < WICK_LENGTH(families) && !sums_across_slices(conv); i++)
+    for (int i = 0; i < WICK_LENGTH(families) && !is_too_large(conv); i++)
         if (takes(families[i], &slice))
             WICK_TRY(families[i]->list(wick_gpu_of(device), &slice, &offers));
     return WICK_OK;
@@ -176,7 +199,7 @@ static wick_status list(wick_device *device, const wick_conv_desc *conv,
 
 static wick_status prepare(wick_device *device, const wick_conv_desc *conv, wick_algorithm *about)
 {
-    if (sums_across_slices(conv))
+    if (is_too_large(conv))
         return wick_fail(WICK_BAD_INPUT, "the batch is too large for %s to sum", about->name);
     about->scratch_bytes = 0;
     about->deterministic = true;
@@ -188,6 +211,7 @@ static wick_status prepare(wick_device *device, const wick_conv_desc *conv, wick
         about->deterministic &= algorithm->about.deterministic;
         first += slice.batch;
     }
+    about->scratch_bytes += WICK_LENGTH(sums) * sum_bytes(conv);
     return WICK_OK;
 }
 
@@ -197,21 +221,36 @@ static void keep_images(wick_buffer *buffer, int64_t first, int64_t count)
     buffer->shape.n = count;
 }
 
+static wick_status add_to(wick_device *device, const wick_buffer *total, const wick_buffer *part)
+{
+    const wick_buffer terms[] = {*total, *part};
+    const wick_call call = {.op = "add", .in = terms, .out = total, .in_count = 2, .out_count = 1};
+    return device->kernel(device, call.op)(device, &call);
+}
+
 static wick_status run(wick_device *device, const wick_conv_desc *conv, const char *name,
                        const wick_conv_buffers *operands, void *scratch)
 {
     static const int by_sample[] = {WICK_SLOT_X,      WICK_SLOT_Y,     WICK_SLOT_RESIDUAL,
                                     WICK_SLOT_ARGMAX, WICK_SLOT_SAVED, WICK_SLOT_MASK};
     wick_gpu *gpu = wick_gpu_of(device);
+    const int64_t each = sum_bytes(conv);
+    void *own_scratch = each ? (char *)scratch + WICK_LENGTH(sums) * each : scratch;
     for (int64_t first = 0; first < conv->batch;) {
         const wick_conv_desc slice = slice_at(conv, first);
         wick_conv_buffers part = *operands;
         for (int i = 0; i < WICK_LENGTH(by_sample); i++)
             if (wick_conv_use(conv, by_sample[i]))
                 keep_images(&part.at[by_sample[i]], first, slice.batch);
+        for (int i = 0; i < WICK_LENGTH(sums) && first > 0; i++)
+            if (writes(conv, sums[i]))
+                part.at[sums[i]].data = (char *)scratch + i * each;
         const wick_gpu_algorithm *algorithm = NULL;
         WICK_TRY(wick_gpu_algorithm_get(gpu, &slice, name, &algorithm));
-        WICK_TRY(algorithm->family->run(gpu, algorithm, &part, scratch));
+        WICK_TRY(algorithm->family->run(gpu, algorithm, &part, own_scratch));
+        for (int i = 0; i < WICK_LENGTH(sums) && first > 0; i++)
+            if (writes(conv, sums[i]))
+                WICK_TRY(add_to(device, &operands->at[sums[i]], &part.at[sums[i]]));
         first += slice.batch;
     }
     return WICK_OK;

@@ -38,7 +38,8 @@ struct wick_gpu_family {
     bool (*fuses)(const wick_conv_desc *conv);
 };
 
-extern const wick_gpu_family wick_gpu_cudnn, wick_gpu_cublas, wick_gpu_depthwise, wick_gpu_hopper;
+extern const wick_gpu_family wick_gpu_cudnn, wick_gpu_cublas, wick_gpu_depthwise, wick_gpu_hopper,
+    wick_gpu_few;
 
 /* The algorithm of that name, made ready once and then remembered. */
 wick_status wick_gpu_algorithm_get(wick_gpu *gpu, const wick_conv_desc *conv, const char *name,

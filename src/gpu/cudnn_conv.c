@@ -16,16 +16,16 @@
 /* This one is off in the third digit on a 5x5 filter, and carries no note that says so. */
 #define INEXACT_ENGINE 17
 
-enum { LIKELY = 8, LONG_SHOTS = 2, FALLBACKS = 8, FUSED = 3 };
+enum { LIKELY = 8, MOST_LIKELY = 12, LONG_SHOTS = 2, FALLBACKS = 8, FUSED = 3 };
 
-/* The heuristic's first eight come within a few percent of an exhaustive search. More are worth
- * timing where that is quick, unless the convolution is too small for the choice to matter. */
+/* The heuristic's first eight come within a few percent of an exhaustive search. Four more are
+ * timed where that is quick, unless the convolution is too small for the choice to matter. */
 static int likely_count(const wick_conv_desc *conv)
 {
     const double values = (double)(wick_shape_count(wick_conv_x_shape(conv)) +
                                    wick_shape_count(wick_conv_y_shape(conv)));
     const double rough_ms = fmax(wick_conv_flops(conv) / 6e11, values / 1.5e9);
-    return rough_ms < 1e-3 ? LIKELY : (int)fmax(LIKELY, fmin(12 / rough_ms, 3 * LIKELY));
+    return rough_ms < 1e-3 ? LIKELY : (int)fmax(LIKELY, fmin(12 / rough_ms, MOST_LIKELY));
 }
 
 static wick_cudnn_target target_of(const wick_gpu *gpu)

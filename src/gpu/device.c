@@ -135,6 +135,7 @@ static wick_status adapt_to_card(wick_gpu *gpu)
         cudaDeviceGetAttribute(&card.memory_bus_bits, cudaDevAttrGlobalMemoryBusWidth, gpu->index));
     WICK_TRY(wick_card_settle_precision(&card, &device->precision));
     device->peak = wick_card_peak(&card, device->precision);
+    device->tiles_pointwise = gpu->capability == 90;
     if (!wick_card_may_overlap(&card, cublasLtGetVersion()))
         device->branch = NULL;
     return WICK_OK;

@@ -1,4 +1,4 @@
-/* Our own family of one algorithm, "hopper", for convolutions of stride 1 on that architecture. */
+/* Our own family of one algorithm, "hopper", for convolutions on that architecture. */
 #include "gpu/conv.h"
 #include "gpu/kernels/conv_kernels.h"
 
@@ -21,7 +21,11 @@ static bool is_promising(const wick_conv_desc *conv)
         return false;
     if (wick_conv_is_matmul(conv))
         return conv->width > 1 && wick_min(conv->channels, conv->out_channels) <= 512;
-    return 4 * conv->width >= 3 * wick_round_up(conv->width, 8);
+    const bool strided = !wick_pair_is(conv->window.stride, 1);
+    if (strided && conv->channels > 256)
+        return false;
+    const int64_t width = strided ? wick_conv_y_shape(conv).w : conv->width;
+    return 4 * width >= 3 * wick_round_up(width, 8);
 }
 
 static wick_status list(wick_gpu *gpu, const wick_conv_desc *conv, wick_gpu_offers *offers)

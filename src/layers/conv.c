@@ -13,6 +13,11 @@ static void describe_fusions(const wick_node *node, wick_conv_desc *conv)
     wick_conv_epilogue *epilogue = &conv->epilogue;
     conv->pool = params->pool;
     conv->prologue.unpool = in[WICK_CONV_ARGMAX] != NULL;
+    if (in[WICK_CONV_SCALE_GRADIENT]) {
+        conv->prologue.norm_gradient = true;
+        conv->prologue.norm_rows = params->norm_rows;
+        return;
+    }
     if (conv->pass != WICK_DATA_GRADIENT && in[WICK_CONV_STATISTICS]) {
         conv->prologue.norm = true;
         conv->prologue.activation = params->norm_activation;
@@ -89,6 +94,10 @@ wick_conv_buffers wick_conv_pick_operands(const wick_conv_desc *conv, const wick
         [WICK_SLOT_RUNNING_MEAN] = outputs[WICK_CONV_OUT_RUNNING_MEAN],
         [WICK_SLOT_RUNNING_VARIANCE] = outputs[WICK_CONV_OUT_RUNNING_VARIANCE],
     }};
+    if (conv->prologue.norm_gradient) {
+        operands.at[WICK_SLOT_SCALE_GRADIENT] = inputs[WICK_CONV_SCALE_GRADIENT];
+        operands.at[WICK_SLOT_SHIFT_GRADIENT] = inputs[WICK_CONV_SHIFT_GRADIENT];
+    }
     operands.at[forward ? WICK_SLOT_X : WICK_SLOT_Y] = inputs[0];
     operands.at[conv->pass == WICK_FILTER_GRADIENT ? WICK_SLOT_X : WICK_SLOT_FILTER] = inputs[1];
     operands.at[wick_conv_result_slot(conv)] = outputs[0];
@@ -173,12 +182,13 @@ const wick_op wick_op_conv_data_gradient = {
     .gradient = transposed_gradient,
     .overwrites = WICK_SLOT(WICK_CONV_ADDEND),
     .by_sample = ~(WICK_SLOT(1) | WICK_SLOT(WICK_CONV_STATISTICS))};
-const wick_op wick_op_conv_filter_gradient = {.name = "conv_filter_gradient",
-                                              .signature = "dy, x, -, -, " NORM
-                                                           ", -, [argmax:int] -> dfilter, [dbias]",
-                                              ANY_PASS,
-                                              .by_sample = ~WICK_SLOT(WICK_CONV_STATISTICS),
-                                              .leads_to_update = true};
+const wick_op wick_op_conv_filter_gradient = {
+    .name = "conv_filter_gradient",
+    .signature =
+        "dy, x, -, [saved], " NORM ", [dshift], [argmax:int], [dscale] -> dfilter, [dbias]",
+    ANY_PASS,
+    .by_sample = ~WICK_SLOT(WICK_CONV_STATISTICS),
+    .leads_to_update = true};
 const wick_op wick_op_bias_gradient = {.name = "bias_gradient",
                                        .shape = per_channel_shape,
                                        .by_sample = WICK_EVERY_SLOT,

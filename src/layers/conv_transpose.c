@@ -14,11 +14,11 @@ static void add_bias_gradient(wick_graph *graph, const wick_node *add, wick_tens
     wick_accumulate_gradient(graph, add->inputs[0], dy);
 }
 
-static const wick_op add_bias_op = {.name = "add_bias",
-                                    .signature = "x, bias -> y",
-                                    .gradient = add_bias_gradient,
-                                    .overwrites = WICK_SLOT(0),
-                                    .by_sample = WICK_SLOT(0)};
+const wick_op wick_op_add_bias = {.name = "add_bias",
+                                  .signature = "x, bias -> y",
+                                  .gradient = add_bias_gradient,
+                                  .overwrites = WICK_SLOT(0),
+                                  .by_sample = WICK_SLOT(0)};
 
 /* The rows or columns that the windows cover, without the padding. */
 static int64_t covered(int64_t size, int kernel, int stride, int pad, int dilation)
@@ -78,7 +78,7 @@ static wick_tensor *build_conv_transpose(wick_graph *graph, const wick_layer_cal
     wick_tensor *y =
         WICK_APPLY_AS(graph, &wick_op_conv_data_gradient, &params, padded, x, weights.filter);
     y = wick_pad(graph, y, shape);
-    return weights.bias ? WICK_APPLY(graph, &add_bias_op, NULL, y, weights.bias) : y;
+    return weights.bias ? WICK_APPLY(graph, &wick_op_add_bias, NULL, y, weights.bias) : y;
 }
 
 static const wick_layer_type conv_transpose_layer = {.name = "conv_transpose",

@@ -58,8 +58,10 @@ static void concat_shape(const wick_node *concat, wick_buffer *y)
         y->shape.c += input->buffer.shape.c;
 }
 
-const wick_op wick_op_slice = {
-    .name = "slice", .params_size = sizeof(wick_slice_params), .by_sample = WICK_EVERY_SLOT};
+const wick_op wick_op_slice = {.name = "slice",
+                               .signature = "x -> y, [dbias]",
+                               .params_size = sizeof(wick_slice_params),
+                               .by_sample = WICK_EVERY_SLOT};
 
 /* Each input gets back its own channels of dy. */
 static void concat_gradient(wick_graph *graph, const wick_node *concat, wick_tensor *dy)

@@ -24,7 +24,9 @@ enum {
     WICK_CONV_SCALE,
     WICK_CONV_SHIFT,
     WICK_CONV_MASK,
+    WICK_CONV_SHIFT_GRADIENT = WICK_CONV_MASK,
     WICK_CONV_ARGMAX,
+    WICK_CONV_SCALE_GRADIENT,
 };
 enum {
     WICK_CONV_OUT_ARGMAX = 1,
@@ -42,6 +44,7 @@ typedef struct {
     int64_t groups;
     wick_activation norm_activation; /* the prologue's */
     float norm_slope;
+    int64_t norm_rows;
     float epsilon, momentum;
     wick_window pool; /* all zeros for none */
 } wick_conv_params;
@@ -67,7 +70,7 @@ enum { WICK_MUL_ADDEND = 2 };
 
 extern const wick_op wick_op_activation, wick_op_activation_backward, wick_op_mul, wick_op_avgpool,
     wick_op_avgpool_backward;
-extern const wick_op wick_op_concat, wick_op_slice;
+extern const wick_op wick_op_concat, wick_op_slice, wick_op_add_bias;
 extern const wick_op wick_op_bias_gradient, wick_op_relu, wick_op_relu_backward, wick_op_maxpool,
     wick_op_maxpool_backward, wick_op_batchnorm, wick_op_batchnorm_statistics,
     wick_op_batchnorm_sums, wick_op_batchnorm_backward, wick_op_batchnorm_pool,

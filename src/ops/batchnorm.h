@@ -17,8 +17,7 @@
  *     as above, plus the addend. That needs c % 8 to be 0, and no activation but ReLU.
  *
  * Around a concatenation, one of y, dy and the addend may have more channels than x. Those of x
- * then start at `first_channel`, and all these counts are multiples of 8. batchnorm_concat(x, ...,
- * x, ..., and so on) -> y: batchnorm of each x, into its own channels.
+ * then start at `first_channel`. On a GPU, all these counts are multiples of 8.
  *
  * Fused with max pooling:
  * batchnorm_pool(x, ...) -> y, [argmax], [argmax_x]: maxpool(batchnorm(x)), with the pool's
@@ -70,25 +69,6 @@ static inline void *wick_norm_channels_in(const wick_call *call, const wick_buff
         return operand->data;
     return (char *)operand->data + ((const wick_batchnorm_params *)call->params)->first_channel *
                                        wick_type_bytes(operand->type);
-}
-
-/* batchnorm_concat, by a device's kernel for batchnorm. */
-static inline wick_status wick_norm_each_part(wick_device *device, const wick_call *call,
-                                              wick_kernel *batchnorm)
-{
-    wick_batchnorm_params params = *(const wick_batchnorm_params *)call->params;
-    for (int first = 0; first < call->in_count; first += WICK_NORM_RESIDUAL) {
-        wick_buffer in[WICK_INPUT_SLOTS];
-        memset(in, 0, sizeof in);
-        memcpy(in, call->in + first, WICK_NORM_RESIDUAL * sizeof *in);
-        wick_call part = *call;
-        part.params = &params;
-        part.in = in;
-        part.in_count = WICK_NORM_RESIDUAL;
-        WICK_TRY(batchnorm(device, &part));
-        params.first_channel += in[WICK_NORM_X].shape.c;
-    }
-    return WICK_OK;
 }
 
 /* How much each row of x counts in the statistics. */

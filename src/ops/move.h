@@ -2,7 +2,7 @@
  *
  * flatten(x) -> (n, c * h * w) in PyTorch's order, channels first. flatten_backward(dy) -> dx.
  * concat(a, b, ...) -> their channels, in turn.
- * slice(x) -> as many of its channels as the output has.
+ * slice(x) -> as many of its channels as the output has, [the bias_gradient of those].
  * pad(x) -> x, with rows of zeros below and columns to the right; or cropped, to a smaller size.
  * add_bias(x*, bias) -> x, plus each channel's bias.
  * bias_gradient(dy) -> each channel's sum, in fp32.

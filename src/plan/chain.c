@@ -16,9 +16,12 @@ bool wick_input_by_sample(const wick_node *node, int slot)
            spans_batch(node, node->inputs[slot]);
 }
 
+/* Statistics have two rows, so their shape alone would pass in a batch of two. */
 bool wick_output_by_sample(const wick_node *node, int slot)
 {
-    return !node->op->leads_to_update && spans_batch(node, node->outputs[slot]);
+    const wick_tensor *output = node->outputs[slot];
+    return !node->op->leads_to_update && spans_batch(node, output) &&
+           !wick_is_byproduct(node, output);
 }
 
 static int64_t pixels_of(const wick_tensor *tensor)

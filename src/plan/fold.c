@@ -95,7 +95,7 @@ static wick_tensor *fold_forward(wick_graph *graph, const pair *p, const wick_co
 static bool finishes_for_free(const wick_graph *graph, const pair *p, bool is_product)
 {
     return ((is_product || !p->sequel.add) && p->sequel.f.kind <= WICK_RELU) ||
-           (is_product && wick_pointwise_suits(graph, p->conv->inputs[1]));
+           (is_product && wick_pointwise_suits(graph, p->conv->inputs[1], p->sequel.f.kind));
 }
 
 /* ---- Fixed statistics ---- */
@@ -151,8 +151,8 @@ static bool pays(const wick_graph *graph, const pair *p)
     if (graph->costs.flops_per_byte <= 0)
         return false;
     const bool is_free = finishes_for_free(graph, p, true);
-    const bool masks = wick_pointwise_suits(graph, p->conv->inputs[1]) && p->sequel.add &&
-                       p->sequel.f.kind == WICK_RELU;
+    const bool masks = wick_pointwise_suits(graph, p->conv->inputs[1], p->sequel.f.kind) &&
+                       p->sequel.add && p->sequel.f.kind == WICK_RELU;
     const int saved_forward = is_free ? 3 : 1;
     const int saved_backward = masks ? 6 : !p->sequel.activation ? 4 : p->sequel.add ? 3 : 1;
     const double ways = p->sums ? 2 : 1;
@@ -161,7 +161,7 @@ static bool pays(const wick_graph *graph, const pair *p)
     const double in = (double)p->desc.channels;
     const double out = (double)p->desc.out_channels;
     const double saved = column_bytes * out * (saved_forward + (p->sums ? saved_backward : 0));
-    const double added = column_bytes * in * (is_strided(p) ? 4 : 3) +
+    const double added = column_bytes * in * (is_strided(p) ? 5 : 3) +
                          2 * rows * in * in / graph->costs.flops_per_byte +
                          2 * out * in * in / graph->costs.small_flops_per_byte +
                          6 * graph->costs.launch_bytes;

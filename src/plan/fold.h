@@ -11,11 +11,13 @@ void wick_fold_shares_sums(wick_graph *graph, wick_node *gradients);
 void wick_centre_normalises(wick_graph *graph, wick_node *centre);
 
 void wick_folded_conv_finishes(wick_graph *graph, wick_node *conv);
+void wick_pointwise_adds_branch(wick_graph *graph, wick_node *forward);
+void wick_pointwise_strides(wick_graph *graph, wick_node *data_gradient);
 void wick_pointwise_mixes(wick_graph *graph, wick_node *data_gradient);
 void wick_pointwise_masks(wick_graph *graph, wick_node *relu_backward);
 
 extern const wick_op wick_op_centre, wick_op_fold_filter, wick_op_fold_gradients,
-    wick_op_fold_mixing, wick_op_pointwise_data_gradient;
+    wick_op_fold_mixing, wick_op_pointwise, wick_op_pointwise_data_gradient;
 
 /* What happens next to a tensor, and to nothing else: a sum, then an activation. Any may be NULL.
  */
@@ -28,7 +30,7 @@ typedef struct {
 
 wick_sequel wick_sequel_of(wick_tensor *tensor);
 
-/* Whether the device's pointwise kernels are fast for that filter, in the forward pass. */
-bool wick_pointwise_suits(const wick_graph *graph, const wick_tensor *filter);
+/* Whether the device's pointwise kernels are fast for that filter and activation, going forward. */
+bool wick_pointwise_suits(const wick_graph *graph, const wick_tensor *filter, wick_activation f);
 
 #endif

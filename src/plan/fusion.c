@@ -97,6 +97,15 @@ static void pool_normalises(wick_graph *graph, wick_node *pool)
     pool->params = params;
 }
 
+/* The same, once a concatenation no longer reads those values. With a ReLU, the pool's gradient
+ * then leaves out what the ReLU's would drop, so no one may be watching it. */
+static void pool_normalises_beside_concat(wick_graph *graph, wick_node *pool)
+{
+    const wick_tensor *gradient = pool->inputs[0]->gradient;
+    if (!gradient || !gradient->kept)
+        pool_normalises(graph, pool);
+}
+
 /* The two nodes of a batch norm's gradient; `backward` is NULL if x needs none. */
 typedef struct {
     wick_node *sums, *backward;
@@ -233,6 +242,8 @@ static void source_sums_bias(wick_graph *graph, wick_node *bias_gradient)
         source = wick_made_by(bias_gradient->inputs[0], &wick_op_maxpool_backward);
     if (!source)
         source = wick_made_by(bias_gradient->inputs[0], &wick_op_activation_backward);
+    if (!source)
+        source = wick_made_by(bias_gradient->inputs[0], &wick_op_slice);
     if (source && !source->outputs[1])
         absorb(graph, source, 1, bias_gradient);
 }
@@ -252,9 +263,24 @@ static bool takes_addend(wick_graph *graph, wick_node *add, const wick_op *op, i
     return false;
 }
 
-/* Where branches meet in the backward pass. */
+/* The window of a data gradient that skips pixels, or NULL. */
+static const wick_window *strided_window(const wick_tensor *dx)
+{
+    const wick_node *pass = wick_made_by(dx, &wick_op_conv_data_gradient);
+    const wick_window *window = pass ? &((const wick_conv_params *)pass->params)->window : NULL;
+    return window && window->stride.width > 1 ? window : NULL;
+}
+
+/* Where branches meet in the backward pass. Of two strided ones, it is better that a 1x1 shortcut
+ * does the adding, since it reaches few of the pixels. */
 static void data_gradient_accumulates(wick_graph *graph, wick_node *add)
 {
+    wick_tensor *first = add->inputs[0];
+    const wick_window *window = strided_window(first);
+    if (window && window->kernel.width == 1 && strided_window(add->inputs[1])) {
+        wick_set_input(graph, add, 0, add->inputs[1]);
+        wick_set_input(graph, add, 1, first);
+    }
     if (!takes_addend(graph, add, &wick_op_conv_data_gradient, WICK_CONV_ADDEND))
         takes_addend(graph, add, &wick_op_pointwise_data_gradient, WICK_POINTWISE_ADDEND);
 }
@@ -302,6 +328,7 @@ const wick_fusion_rule wick_fusion_rules[] = {
     {"folded batchnorm", &wick_op_batchnorm, wick_fold_batch_statistics},
     {"folded batchnorm, fixed", &wick_op_batchnorm, wick_fold_fixed_statistics},
     {"folded conv + add + activation", &wick_op_conv, wick_folded_conv_finishes},
+    {"two folded branches", &wick_op_pointwise, wick_pointwise_adds_branch},
     {"folded data gradient", &wick_op_conv_data_gradient, wick_pointwise_mixes},
     {"batchnorm + add", &wick_op_add, batchnorm_adds},
     {"conv or batchnorm + relu", &wick_op_relu, source_applies_relu},
@@ -319,9 +346,12 @@ const wick_fusion_rule wick_fusion_rules[] = {
     {"data gradient + add", &wick_op_add, data_gradient_accumulates},
     {"folded branches share sums", &wick_op_fold_gradients, wick_fold_shares_sums},
     {"data gradient + relu of a folded conv", &wick_op_relu_backward, wick_pointwise_masks},
+    {"strided shortcut, backward", &wick_op_pointwise_data_gradient, wick_pointwise_strides},
     {"batchnorm + centre", &wick_op_centre, wick_centre_normalises},
     {"batchnorm's gradient + add", &wick_op_add, norm_gradient_accumulates},
-    {"batchnorm + concat", &wick_op_concat, wick_concat_normalises},
+    {"maxpool's gradient + add", &wick_op_add, wick_unpool_accumulates},
+    {"batchnorm or bias + concat", &wick_op_concat, wick_concat_finishes_parts},
+    {"batchnorm + concat and maxpool", &wick_op_maxpool, pool_normalises_beside_concat},
     {"slice + batchnorm's gradient", &wick_op_slice, wick_slice_stays_in_place},
     {"mul + add", &wick_op_add, mul_adds},
     {"loss + its gradient", &wick_op_cross_entropy_backward, loss_differentiates},

@@ -1,5 +1,6 @@
 /* Memory layout by liveness analysis and greedy first fit. Each tensor is live from its writer to
  * its last reader, and two share an address only if they are never live together. */
+#include "layers/ops.h"
 #include "plan/occupancy.h"
 
 #include <stdlib.h>
@@ -33,6 +34,30 @@ static wick_operand *list_operands(wick_operand *operands, wick_tensor *const *s
     return operands + count;
 }
 
+bool wick_is_byproduct(const wick_node *node, const wick_tensor *output)
+{
+    for (int slot = WICK_CONV_OUT_STATISTICS;
+         node->op == &wick_op_conv && slot < node->output_slots; slot++)
+        if (node->outputs[slot] == output)
+            return true;
+    return false;
+}
+
+static void discard_byproducts(wick_plan *plan, int t)
+{
+    const wick_instruction *instruction = &plan->instructions[t];
+    WICK_FOR_OUTPUTS (output, instruction->node) {
+        if (!wick_is_byproduct(instruction->node, output))
+            continue;
+        instruction->outputs[WICK_SLOT_OF(output)].block = plan->block_count;
+        plan->blocks[plan->block_count++] =
+            (wick_block){.first = t,
+                         .last = t,
+                         .bytes = wick_buffer_footprint(&output->buffer),
+                         .overwrites = -1};
+    }
+}
+
 static void find_lifetimes(const wick_graph *graph, wick_plan *plan, liveness *tensors)
 {
     for (int i = 0; i < graph->tensor_count; i++)
@@ -58,9 +83,12 @@ static void find_lifetimes(const wick_graph *graph, wick_plan *plan, liveness *t
             plan->instructions[earlier->first].next_run = t;
         }
         WICK_FOR_OUTPUTS (output, node)
-            if (wick_tensor_in_arena(output))
+            if (wick_tensor_in_arena(output) &&
+                !(instruction->recomputed && wick_is_byproduct(node, output)))
                 open_block(plan, tensors, output, t, instruction->finish);
         operands = list_operands(instruction->outputs, node->outputs, node->output_slots, tensors);
+        if (instruction->recomputed)
+            discard_byproducts(plan, t);
     }
 }
 

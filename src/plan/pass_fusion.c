@@ -2,7 +2,7 @@
  * describes the pass that it would make, and asks. These rules run last, with the updates already
  * in place, so none may move the reading of a weight past its update. */
 #include "layers/ops.h"
-#include "plan/rewrite.h"
+#include "plan/concat.h"
 
 wick_pass_change wick_pass_change_of(const wick_node *node)
 {
@@ -79,7 +79,7 @@ static void conv_normalises(wick_graph *graph, wick_node *norm)
         wick_conv_prologue *prologue = &changes[i].fused.prologue;
         if (prologue->norm)
             return;
-        *prologue = (wick_conv_prologue){true, f.kind, f.slope, prologue->unpool};
+        *prologue = (wick_conv_prologue){true, f.kind, f.slope, .unpool = prologue->unpool};
     }
     if (!wick_fusion_pays(graph, changes, count, (count - 1) * wick_node_bytes(norm)))
         return;
@@ -232,13 +232,18 @@ static void read_pooled(wick_graph *graph, wick_node *pass, const wick_node *unp
     wick_set_input(graph, pass, WICK_CONV_ARGMAX, unpool->inputs[1]);
 }
 
+/* Whether a filter gradient could run anywhere in the backward pass, once it has dy. */
+static bool has_x_ready(const wick_node *filter)
+{
+    const wick_node *source = filter->inputs[1]->producer;
+    return !source || source->phase == WICK_PHASE_FORWARD;
+}
+
 /* Whether only these passes need the unpooled dy, and the filter's could run as early. */
 static bool can_replace(const wick_node *unpool, const wick_node *filter, const wick_node *data)
 {
     const wick_tensor *dy = unpool->outputs[0];
-    const wick_node *x_source = filter->inputs[1]->producer;
-    return wick_only_for(dy, filter, data) &&
-           (!x_source || x_source->phase == WICK_PHASE_FORWARD) &&
+    return wick_only_for(dy, filter, data) && has_x_ready(filter) &&
            (!data || (data->inputs[WICK_CONV_ADDEND] != dy && !data->inputs[WICK_CONV_ARGMAX]));
 }
 
@@ -270,8 +275,46 @@ static void gradients_unpool(wick_graph *graph, wick_node *unpool)
     wick_take_over(graph, unpool, filter);
 }
 
+/* The gradient of batchnorm(conv(x)), pooled or not, where x needs none. Only the filter gradient
+ * reads batch norm's, so it works that out on the way in. */
+static void filter_gradient_differentiates(wick_graph *graph, wick_node *backward)
+{
+    wick_node *filter = wick_only_reader(backward->outputs[0]);
+    const wick_batchnorm_params *norm = backward->params;
+    wick_tensor *const *in = backward->inputs;
+    const bool unpools = backward->op == &wick_op_batchnorm_pool_backward;
+    if (!filter || filter->op != &wick_op_conv_filter_gradient || !has_x_ready(filter) ||
+        filter->inputs[WICK_CONV_STATISTICS] || filter->inputs[WICK_CONV_ARGMAX] ||
+        in[WICK_NORM_ADDEND] || (!unpools && norm->activation.kind != WICK_IDENTITY) ||
+        in[WICK_NORM_DY]->buffer.shape.c != in[WICK_NORM_X]->buffer.shape.c)
+        return;
+    wick_pass_change change = wick_pass_change_of(filter);
+    change.fused.prologue =
+        (wick_conv_prologue){.unpool = unpools,
+                             .norm_gradient = true,
+                             .norm_rows = norm->fixed_statistics ? 0 : norm->rows};
+    if (unpools)
+        change.fused.pool = ((const wick_batchnorm_pool_backward_params *)norm)->pool.window;
+    if (!can_pool(&change.fused, in[WICK_NORM_DY], in[WICK_NORM_ARGMAX]) ||
+        !wick_fusion_pays(graph, &change, 1, 0))
+        return;
+    wick_conv_params *params = filter->params;
+    params->pool = change.fused.pool;
+    params->norm_rows = change.fused.prologue.norm_rows;
+    take_norm_operands(graph, filter, backward);
+    wick_set_input(graph, filter, 0, in[WICK_NORM_DY]);
+    wick_set_input(graph, filter, WICK_CONV_SAVED, in[WICK_NORM_X]);
+    wick_set_input(graph, filter, WICK_CONV_ARGMAX, in[WICK_NORM_ARGMAX]);
+    wick_set_input(graph, filter, WICK_CONV_SCALE_GRADIENT, in[WICK_NORM_SCALE_GRADIENT]);
+    wick_set_input(graph, filter, WICK_CONV_SHIFT_GRADIENT, in[WICK_NORM_SHIFT_GRADIENT]);
+    /* It moves here, since the scale's update may follow at once. */
+    wick_set_output(graph, backward, 0, filter->outputs[0]);
+    wick_take_over(graph, backward, filter);
+}
+
 /* A pass that normalises may run on another algorithm, where statistics do pay. */
 const wick_fusion_rule wick_pass_rules[] = {
+    {"concat + statistics", &wick_op_batchnorm_statistics, wick_statistics_join_channels},
     {"conv + activation", &wick_op_activation, conv_activates},
     {"conv + maxpool", &wick_op_maxpool, conv_pools},
     {"conv + statistics", &wick_op_batchnorm_statistics, conv_takes_statistics},
@@ -281,5 +324,11 @@ const wick_fusion_rule wick_pass_rules[] = {
     {"data gradient + relu", &wick_op_relu_backward, data_gradient_differentiates},
     {"data gradient + activation", &wick_op_activation_backward, data_gradient_differentiates},
     {"conv + maxpool, backward", &wick_op_maxpool_backward, gradients_unpool},
+    {"concat + batchnorm", &wick_op_batchnorm, wick_batchnorm_concatenates},
+    {"slice + maxpool's gradient", &wick_op_slice, wick_unpool_reads_in_place},
+    {"first conv + batchnorm, backward", &wick_op_batchnorm_backward,
+     filter_gradient_differentiates},
+    {"first conv + batchnorm + maxpool, backward", &wick_op_batchnorm_pool_backward,
+     filter_gradient_differentiates},
 };
 const int wick_pass_rule_count = WICK_LENGTH(wick_pass_rules);

@@ -110,6 +110,7 @@ typedef struct {
 } squeeze;
 
 enum { LAST_STEP = 400, FAILURES_IN_A_ROW = 6, ANNEALINGS = 5 };
+#define LEAST_GAIN 0.002 /* of a step's time, for another annealing to follow */
 
 /* Targets fall in steps of 1.5% from the peak without recomputation. As fractions of it, they give
  * much the same schedules at every batch size, so a smaller batch fits if a larger one does. */
@@ -185,15 +186,20 @@ static wick_status find_least(squeeze *s, bool slices)
     return s->schedule.count ? consider(s, &arena_bytes) : WICK_OK;
 }
 
-/* Leaves a little room for scratch. If the layout has too many holes, it aims that much lower. */
+/* Leaves a little room for scratch. If the layout has too many holes, it aims that much lower. A
+ * search often ends in a local minimum, so another starts from there for as long as that pays. */
 static wick_status anneal_to_fit(squeeze *s, bool slices)
 {
     int64_t target = s->budget - s->budget / 64;
-    int64_t arena_bytes = INT64_MAX;
-    for (int i = 0; i < ANNEALINGS && arena_bytes > s->budget; i++) {
+    for (int i = 0; i < ANNEALINGS; i++) {
+        const double before = s->waste;
+        int64_t arena_bytes = 0;
         WICK_TRY(wick_schedule_anneal(&s->outline, target, slices, &s->schedule));
         WICK_TRY(consider(s, &arena_bytes));
-        target -= wick_min(arena_bytes - s->budget, s->budget / 32);
+        if (arena_bytes > s->budget)
+            target -= wick_min(arena_bytes - s->budget, s->budget / 32);
+        else if (s->waste > before - LEAST_GAIN)
+            break;
     }
     return WICK_OK;
 }

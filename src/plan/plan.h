@@ -90,6 +90,7 @@ typedef struct {
 typedef struct wick_fusion_judge {
     bool (*pays)(struct wick_fusion_judge *judge, const wick_pass_change *changes, int count,
                  int64_t extra_bytes);
+    bool memory_is_short; /* the step recomputes, or runs in slices */
 } wick_fusion_judge;
 
 typedef struct {
@@ -134,6 +135,10 @@ wick_status wick_plan_lay_out(const wick_graph *graph, bool reuse, int64_t budge
 void wick_plan_size_chains(wick_plan *plan);
 /* Repeats each chain of a laid-out plan for every slice, and then adds up its partial sums. */
 wick_status wick_plan_unroll(wick_plan *plan);
+
+/* Whether the node takes these statistics on the way to its result. A recomputed run is the same
+ * pass, but writes them to scratch, so they are taken once and the running ones move once. */
+bool wick_is_byproduct(const wick_node *node, const wick_tensor *output);
 
 /* Whether the op allows that output to be written over that input. */
 bool wick_node_may_overwrite(const wick_node *node, const wick_tensor *input,

@@ -9,21 +9,23 @@ static double pointwise_flops(const wick_node *node)
     const double rows = (double)wick_shape_rows(node->outputs[0]->buffer.shape);
     return 2 * rows *
            (double)(wick_tensor_count(node->inputs[WICK_POINTWISE_FILTER]) +
-                    wick_tensor_count(node->inputs[WICK_POINTWISE_MIXING]));
+                    wick_tensor_count(node->inputs[WICK_POINTWISE_FILTER2]));
 }
 
 #define POINTWISE                                                                                  \
     .params_size = sizeof(wick_activation_params), .fuses_activation = true,                       \
     .flops = pointwise_flops, .overwrites = WICK_SLOT(WICK_POINTWISE_ADDEND),                      \
-    .by_sample = ~(WICK_SLOT(WICK_POINTWISE_FILTER) | WICK_SLOT(WICK_POINTWISE_MIXING))
-static const wick_op forward_op = {
-    .name = "pointwise", .signature = "x, filter, bias, [addend] -> y, [mask:int]", POINTWISE};
+    .by_sample = ~(WICK_SLOT(WICK_POINTWISE_FILTER) | WICK_SLOT(WICK_POINTWISE_FILTER2))
+const wick_op wick_op_pointwise = {
+    .name = "pointwise",
+    .signature = "x, filter, bias, [addend], -, [x2], [filter2], [bias2] -> y, [mask:int]",
+    POINTWISE};
 static const wick_op activation_backward_op = {.name = "pointwise_activation_backward",
                                                .signature = "x, filter, bias, dy -> g, [dbias]",
                                                POINTWISE};
 const wick_op wick_op_pointwise_data_gradient = {
     .name = "pointwise_data_gradient",
-    .signature = "dy, filter, [bias], [addend], [mask:int], [x], [mixing] -> dx, [dbias]",
+    .signature = "dy, filter, [bias], [addend], [mask:int], [x2], [filter2] -> dx, [dbias]",
     POINTWISE};
 
 static const wick_activation_params identity = {WICK_IDENTITY, 0};
@@ -58,9 +60,16 @@ static bool is_in_eights(const wick_tensor *filter)
     return filter->buffer.shape.n % 8 == 0 && filter->buffer.shape.c % 8 == 0;
 }
 
-bool wick_pointwise_suits(const wick_graph *graph, const wick_tensor *filter)
+static bool is_fast(const wick_graph *graph, int64_t depth, int64_t outputs, wick_activation f)
 {
-    return is_in_eights(filter) && filter->buffer.shape.c <= graph->costs.pointwise_depth;
+    return depth <= graph->costs.pointwise_depth ||
+           (depth <= graph->costs.tiled_depth && outputs % 64 == 0 && f <= WICK_RELU);
+}
+
+bool wick_pointwise_suits(const wick_graph *graph, const wick_tensor *filter, wick_activation f)
+{
+    return is_in_eights(filter) &&
+           is_fast(graph, filter->buffer.shape.c, filter->buffer.shape.n, f);
 }
 
 static bool is_matmul(const wick_node *node)
@@ -93,7 +102,7 @@ static void finish_pointwise(wick_graph *graph, wick_node *conv, wick_sequel nex
         next = (wick_sequel){.add = next.add};
     wick_node *last = next.activation ? next.activation : next.add;
     wick_replace(
-        graph, last, &forward_op, &next.f,
+        graph, last, &wick_op_pointwise, &next.f,
         WICK_TENSORS(conv->inputs[0], conv->inputs[1], conv->inputs[WICK_CONV_BIAS], addend));
     last->layer = conv->layer;
     wick_remove(conv);
@@ -116,7 +125,8 @@ void wick_folded_conv_finishes(wick_graph *graph, wick_node *conv)
         return;
     /* With no gradient to save a mask for, the tuned algorithms add and apply ReLU faster. */
     const bool needs_own_kernel = next.f.kind > WICK_RELU || next.backward;
-    if (needs_own_kernel && is_matmul(conv) && wick_pointwise_suits(graph, conv->inputs[1])) {
+    if (needs_own_kernel && is_matmul(conv) &&
+        wick_pointwise_suits(graph, conv->inputs[1], next.f.kind)) {
         finish_pointwise(graph, conv, next, addend);
     } else if (next.add) {
         wick_take_over(graph, next.add, conv);
@@ -129,6 +139,24 @@ void wick_folded_conv_finishes(wick_graph *graph, wick_node *conv)
     }
 }
 
+/* A block's two folded branches as one sum, so that neither is stored. */
+void wick_pointwise_adds_branch(wick_graph *graph, wick_node *forward)
+{
+    const wick_tensor *addend = forward->inputs[WICK_POINTWISE_ADDEND];
+    wick_node *other = wick_made_by(addend, &wick_op_conv);
+    if (!other || wick_only_reader(addend) != forward || !is_matmul(other) ||
+        !wick_made_by(other->inputs[1], &wick_op_fold_filter) || !is_in_eights(other->inputs[1]) ||
+        other->inputs[WICK_CONV_RESIDUAL] || wick_node_activation(other) != WICK_IDENTITY)
+        return;
+    const int64_t depth = forward->inputs[0]->buffer.shape.c + other->inputs[0]->buffer.shape.c;
+    if (!is_fast(graph, depth, addend->buffer.shape.c, wick_node_activation(forward)))
+        return;
+    wick_set_input(graph, forward, WICK_POINTWISE_ADDEND, NULL);
+    for (int slot = 0; slot <= WICK_CONV_BIAS; slot++)
+        wick_set_input(graph, forward, WICK_POINTWISE_X2 + slot, other->inputs[slot]);
+    wick_remove(other);
+}
+
 /* Both terms of a folded layer's data gradient, as one sum. It has few columns, so it may be longer
  * than the others. */
 void wick_pointwise_mixes(wick_graph *graph, wick_node *data_gradient)
@@ -137,7 +165,8 @@ void wick_pointwise_mixes(wick_graph *graph, wick_node *data_gradient)
     wick_tensor *filter = data_gradient->inputs[1];
     const int64_t depth = filter->buffer.shape.n + filter->buffer.shape.c;
     if (!small || !wick_made_by(small->inputs[1], &wick_op_fold_mixing) ||
-        depth > 3 * graph->costs.pointwise_depth)
+        (depth > 3 * graph->costs.pointwise_depth &&
+         !is_fast(graph, depth, filter->buffer.shape.c, WICK_IDENTITY)))
         return;
     wick_replace(graph, data_gradient, &wick_op_pointwise_data_gradient, &identity,
                  WICK_TENSORS(data_gradient->inputs[0], filter, small->inputs[WICK_CONV_BIAS], NULL,
@@ -150,13 +179,14 @@ void wick_pointwise_mixes(wick_graph *graph, wick_node *data_gradient)
 void wick_pointwise_masks(wick_graph *graph, wick_node *relu_backward)
 {
     const wick_tensor *y = relu_backward->inputs[0];
-    wick_node *forward = wick_made_by(y, &forward_op);
+    wick_node *forward = wick_made_by(y, &wick_op_pointwise);
     wick_node *source = wick_made_by(relu_backward->inputs[1], &wick_op_conv_data_gradient);
     if (!forward || wick_node_activation(forward) != WICK_RELU || !source ||
         !wick_only_for(relu_backward->inputs[1], relu_backward, NULL) || !is_matmul(source))
         return;
     wick_tensor *filter = source->inputs[1];
-    if (!is_in_eights(filter) || filter->buffer.shape.n > graph->costs.pointwise_depth)
+    if (!is_in_eights(filter) ||
+        !is_fast(graph, filter->buffer.shape.n, filter->buffer.shape.c, WICK_RELU))
         return;
     wick_shape bytes = y->buffer.shape;
     bytes.c /= 8;
@@ -165,5 +195,38 @@ void wick_pointwise_masks(wick_graph *graph, wick_node *relu_backward)
         graph, relu_backward, &wick_op_pointwise_data_gradient, &identity,
         WICK_TENSORS(source->inputs[0], filter, NULL, source->inputs[WICK_CONV_ADDEND], mask));
     relu_backward->layer = source->layer;
+    wick_remove(source);
+}
+
+/* Whether the node's window takes the even rows and columns of an image with even sides. */
+static bool picks_even_pixels(const wick_node *node, wick_shape image)
+{
+    const wick_window picking = {{1, 1}, {2, 2}, {0, 0}, {1, 1}};
+    const wick_window window = node->op->window(node);
+    return memcmp(&window, &picking, sizeof window) == 0 && image.h % 2 == 0 && image.w % 2 == 0;
+}
+
+/* The gradient of a shortcut with stride 2 is three quarters zeros, which need not be stored. */
+void wick_pointwise_strides(wick_graph *graph, wick_node *data_gradient)
+{
+    const wick_tensor *addend = data_gradient->inputs[WICK_POINTWISE_ADDEND];
+    wick_node *conv = wick_made_by(addend, &wick_op_conv_data_gradient);
+    wick_node *source = conv ? conv : wick_made_by(addend, &wick_op_avgpool_backward);
+    if (!source || wick_only_reader(addend) != data_gradient ||
+        !picks_even_pixels(source, addend->buffer.shape) ||
+        wick_shape_rows(addend->buffer.shape) > INT32_MAX ||
+        (conv && conv->inputs[WICK_CONV_ADDEND]))
+        return;
+    wick_tensor *picked = source->inputs[0];
+    if (conv) {
+        wick_conv_params params = *(const wick_conv_params *)conv->params;
+        params.window.stride = (wick_pair){1, 1};
+        wick_shape shape = picked->buffer.shape;
+        shape.c = addend->buffer.shape.c;
+        wick_node *dense =
+            wick_insert(graph, conv, conv->op, &params, WICK_TENSORS(picked, conv->inputs[1]));
+        picked = wick_node_output(graph, dense, 0, shape, addend->buffer.type);
+    }
+    wick_set_input(graph, data_gradient, WICK_POINTWISE_ADDEND, picked);
     wick_remove(source);
 }

@@ -14,7 +14,8 @@ typedef struct {
 /* In the order in which they apply. */
 extern const wick_fusion_rule wick_fusion_rules[];
 extern const int wick_fusion_rule_count;
-/* These come after, and each asks wick_fusion_pays before it changes anything. */
+/* These come after, once the step is known to fit. One that changes a convolution first asks
+ * wick_fusion_pays. */
 extern const wick_fusion_rule wick_pass_rules[];
 extern const int wick_pass_rule_count;
 

@@ -17,7 +17,7 @@ enum { LONGEST_CHAIN = 256 };
 static bool can_recompute(const wick_node *node)
 {
     WICK_FOR_OUTPUTS (output, node)
-        if (!wick_tensor_in_arena(output) || output->kept)
+        if (!wick_is_byproduct(node, output) && (!wick_tensor_in_arena(output) || output->kept))
             return false;
     return node->phase == WICK_PHASE_FORWARD && !node->op->has_effects && !node->op->collective;
 }
@@ -41,6 +41,13 @@ static bool made_by_sample(const wick_tensor *tensor)
     return !producer || producer->phase != WICK_PHASE_UPDATE;
 }
 
+/* A byproduct is tiny and is never made again, so the searches need not know of it. */
+static bool has_ports(const wick_tensor *tensor)
+{
+    return wick_tensor_in_arena(tensor) &&
+           !(tensor->producer && wick_is_byproduct(tensor->producer, tensor));
+}
+
 /* Returns the end of the node's ports. */
 static wick_port *outline_node(const wick_node *node, wick_port *port, wick_outline_node *outlined)
 {
@@ -52,13 +59,13 @@ static wick_port *outline_node(const wick_node *node, wick_port *port, wick_outl
                                     .deadline = can_recompute(node) ? INT32_MAX : -1};
     const wick_tensor *in_place = node->op->overwrites ? output_in_place(node) : NULL;
     WICK_FOR_INPUTS (input, node)
-        if (wick_tensor_in_arena(input))
+        if (has_ports(input))
             *port++ = (wick_port){
                 input->id, wick_input_by_sample(node, WICK_SLOT_OF(input)) && made_by_sample(input),
                 in_place && wick_node_may_overwrite(node, input, in_place)};
     outlined->outputs = port;
     WICK_FOR_OUTPUTS (output, node)
-        if (wick_tensor_in_arena(output))
+        if (has_ports(output))
             *port++ = (wick_port){output->id, wick_output_by_sample(node, WICK_SLOT_OF(output)),
                                   output == in_place};
     outlined->end = port;

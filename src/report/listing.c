@@ -27,6 +27,7 @@ static wick_text pass_label(const wick_node *node, const wick_conv_desc *conv)
 {
     const wick_conv_epilogue *e = &conv->epilogue;
     const char *const parts[] = {conv->prologue.unpool ? "unpool" : "",
+                                 conv->prologue.norm_gradient ? "batchnorm_backward" : "",
                                  conv->prologue.norm ? "batchnorm" : "",
                                  wick_activation_name(conv->prologue.activation),
                                  node->op->name,

@@ -109,42 +109,60 @@ static wick_status speed_up(wick_program *program, wick_workspace_summary *works
 
 /* ---- Fused passes ---- */
 
-/* When memory is short, a whole pass may be too large to time, so it is judged at this batch. */
-enum { TRIAL_BATCH = 256 };
-
-/* Whether the step fits is settled by now. The fused graph is kept only if it fits as easily. */
-static wick_status fuse_passes(wick_program *program, wick_workspace_summary *workspace)
+/* Plans the fused graph within that budget. WICK_NO_MEMORY if it lacks scratch. The plan stays
+ * empty if it does not fit, or costs more than the program's. */
+static wick_status plan_fused(const wick_program *program, int64_t budget, wick_plan *fused,
+                              wick_workspace_summary *workspace)
 {
     wick_runtime *runtime = program->runtime;
-    const bool squeezed = is_squeezed(&program->plan);
-    wick_node_list earlier;
-    WICK_TRY(wick_tuner_fuse_passes(runtime, program->graph, squeezed ? TRIAL_BATCH : INT64_MAX,
-                                    &earlier));
-    if (!earlier.nodes)
-        return WICK_OK;
-    const bool slices = program->plan.sliced || (squeezed && !runtime->options.deterministic);
+    const bool slices =
+        program->plan.sliced || (is_squeezed(&program->plan) && !runtime->options.deterministic);
     const unsigned stages =
         runtime->stages & ~(WICK_STAGE_OVERLAP | (slices ? 0U : WICK_STAGE_SLICE));
+    WICK_TRY(wick_plan_create(program->graph, stages, budget, fused));
+    const bool promising = fused->arena_bytes <= budget &&
+                           wick_plan_cost(fused, false) <= wick_plan_cost(&program->plan, false);
+    const wick_status status = promising ? wick_pool_allocate(runtime, fused, workspace) : WICK_OK;
+    if (!promising || status != WICK_OK)
+        wick_plan_free(fused);
+    return status;
+}
+
+/* Gives the program its algorithms. Whether the step fits is settled by now, and the fused graph is
+ * taken only if it fits as easily. */
+static wick_status fuse_and_tune(wick_program *program, wick_workspace_summary *workspace)
+{
+    wick_runtime *runtime = program->runtime;
+    /* A squeezed plan is slow to tune and shares few passes with the fused one, so it waits. */
+    const bool squeezed = is_squeezed(&program->plan);
+    if (!squeezed)
+        WICK_TRY(wick_pool_allocate(runtime, &program->plan, workspace));
+    wick_node_list earlier;
+    WICK_TRY(wick_tuner_fuse_passes(runtime, program->graph, squeezed ? &program->plan : NULL,
+                                    &earlier));
     const int64_t room = wick_runtime_arena_room(runtime);
     wick_plan fused = {0};
-    wick_workspace_summary its_workspace = {.conv_ms = 0};
-    wick_status status = WICK_NO_MEMORY;
-    WICK_TRY(wick_plan_create(program->graph, stages, room, &fused));
-    if (fused.arena_bytes <= room &&
-        wick_plan_cost(&fused, false) <= wick_plan_cost(&program->plan, false))
-        status = wick_pool_allocate(runtime, &fused, &its_workspace);
-    if (status == WICK_OK &&
-        (runtime->options.deterministic ||
-         its_workspace.lost_ms <= workspace->lost_ms + SLIGHT_LOSS * workspace->conv_ms)) {
+    wick_workspace_summary its = {.conv_ms = 0};
+    wick_status status = earlier.nodes ? plan_fused(program, room, &fused, &its) : WICK_OK;
+    if (status == WICK_NO_MEMORY && squeezed) /* a tighter plan leaves more scratch */
+        status = plan_fused(program, room - room / 16, &fused, &its);
+    if (status != WICK_OK && status != WICK_NO_MEMORY)
+        return status;
+    const bool found = fused.instructions != NULL;
+    bool better =
+        found && (runtime->options.deterministic || its.lost_ms <= SLIGHT_LOSS * its.conv_ms);
+    status = squeezed && !better ? wick_pool_allocate(runtime, &program->plan, workspace) : WICK_OK;
+    better |= found && status == WICK_OK &&
+              its.lost_ms <= workspace->lost_ms + SLIGHT_LOSS * workspace->conv_ms;
+    if (better) {
         wick_plan_free(&program->plan);
         program->plan = fused;
-        *workspace = its_workspace;
+        *workspace = its;
         return WICK_OK;
     }
     wick_plan_free(&fused);
-    if (status != WICK_OK && status != WICK_NO_MEMORY)
-        return status;
-    return wick_graph_restore(program->graph, earlier);
+    WICK_TRY(status);
+    return earlier.nodes ? wick_graph_restore(program->graph, earlier) : WICK_OK;
 }
 
 /* ---- The whole program ---- */
@@ -184,8 +202,7 @@ static wick_status build(wick_program *program)
                          runtime->options.memory_limit);
     WICK_TRY(wick_variables_create(runtime, program->graph));
     wick_workspace_summary workspace = {.conv_ms = 0};
-    WICK_TRY(wick_pool_allocate(runtime, &program->plan, &workspace));
-    WICK_TRY(fuse_passes(program, &workspace));
+    WICK_TRY(fuse_and_tune(program, &workspace));
     WICK_TRY(speed_up(program, &workspace));
     give_notices(runtime, &workspace);
     WICK_TRY(wick_executor_create(program));

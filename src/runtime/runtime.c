@@ -160,12 +160,13 @@ void wick_runtime_close(wick_runtime *runtime)
 }
 
 /* The small matrices run at about the same rate, to the byte, on every GPU. */
-static wick_costs gpu_costs(wick_peak peak, bool has_pointwise)
+static wick_costs gpu_costs(wick_peak peak, bool has_pointwise, bool tiles_pointwise)
 {
     return (wick_costs){.flops_per_byte = peak.flops_per_s / peak.bytes_per_s,
                         .small_flops_per_byte = 2.5,
                         .launch_bytes = peak.bytes_per_s * peak.latency_ms / 1e3,
-                        .pointwise_depth = has_pointwise ? 128 : 0};
+                        .pointwise_depth = has_pointwise ? 128 : 0,
+                        .tiled_depth = has_pointwise && tiles_pointwise ? 640 : 0};
 }
 
 /* A GPU on paper is an H100. */
@@ -176,7 +177,7 @@ static wick_costs paper_gpu_costs(wick_precision precision)
     return gpu_costs((wick_peak){.flops_per_s = flops_per_s[precision],
                                  .bytes_per_s = 3.352e12,
                                  .latency_ms = 0.005},
-                     precision == WICK_BF16 || precision == WICK_FP16);
+                     precision == WICK_BF16 || precision == WICK_FP16, true);
 }
 
 /* The CPU's are measured. There a tensor that stays in the cache costs little, so only large
@@ -190,7 +191,8 @@ static wick_costs costs_of(const wick_runtime *runtime)
     const bool cpu = strcmp(name, "cpu") == 0;
     if (cpu && runtime->options.precision == WICK_FP32)
         return (wick_costs){.flops_per_byte = 10, .small_flops_per_byte = 1, .launch_bytes = 1e6};
-    return device && !cpu ? gpu_costs(device->peak, device->kernel(device, "pointwise") != NULL)
+    return device && !cpu ? gpu_costs(device->peak, device->kernel(device, "pointwise") != NULL,
+                                      device->tiles_pointwise)
                           : paper_gpu_costs(runtime->options.precision);
 }
 

@@ -112,30 +112,54 @@ static float timed_ms(const wick_runtime *runtime, const wick_conv_desc *conv)
     return best ? best->ms : 0;
 }
 
+int64_t wick_operand_bytes(const wick_conv_desc *conv)
+{
+    const wick_conv_buffers layout = wick_conv_layout(conv);
+    int64_t bytes = 0;
+    for (int slot = 0; slot < WICK_CONV_SLOTS; slot++)
+        bytes += wick_conv_use(conv, slot) ? wick_buffer_footprint(&layout.at[slot]) : 0;
+    return bytes;
+}
+
+/* A fused pass is raced against its unfused sequence, which may hold a whole tensor more. If there
+ * is no room for that and a little scratch, the race is run on half the batch, or half of that. */
+static wick_conv_desc raced_part(const wick_runtime *runtime, wick_conv_desc conv)
+{
+    while (conv.batch > 1 && wick_unfused_bytes(&conv) > 0 &&
+           wick_unfused_bytes(&conv) / 8 * 9 > wick_trial_room(runtime, &conv))
+        conv.batch = wick_divide_up(conv.batch, 2);
+    return conv;
+}
+
 float wick_tuner_best_ms(const wick_runtime *runtime, const wick_conv_desc *conv)
 {
-    const float ms = timed_ms(runtime, conv);
-    if (ms > 0 || !wick_conv_is_fused(conv))
-        return ms;
+    const wick_conv_desc part = raced_part(runtime, *conv);
+    const float ms = timed_ms(runtime, &part);
     /* With no rival, the unfused sequence goes by the time of its plain pass. */
-    const wick_conv_desc plain = wick_unfused_pass(conv);
-    return timed_ms(runtime, &plain);
+    const wick_conv_desc plain = wick_unfused_pass(&part);
+    return (ms > 0 ? ms : timed_ms(runtime, &plain)) *
+           (float)((double)conv->batch / (double)part.batch);
+}
+
+static wick_warm_start start_from(const struct wick_tuner *guide)
+{
+    return guide ? (wick_warm_start){&guide->list, guide->conv.batch} : (wick_warm_start){NULL, 0};
 }
 
 /* Of the other batches that this runtime has met, the one that ranks most algorithms for `conv`. */
-static wick_warm_start warm_start_for(const wick_runtime *runtime, const wick_conv_desc *conv)
+static struct wick_tuner *find_guide(const wick_runtime *runtime, const wick_conv_desc *conv)
 {
-    wick_warm_start start = {.known = NULL};
-    for (const struct wick_tuner *entry = runtime->tuner; entry; entry = entry->next) {
+    struct wick_tuner *guide = NULL;
+    for (struct wick_tuner *entry = runtime->tuner; entry; entry = entry->next) {
         wick_conv_desc other = *conv;
         other.batch = entry->conv.batch;
-        const wick_warm_start next = {&entry->list, other.batch};
-        if (wick_warm_start_suits(next, conv->batch) &&
-            (!start.known || next.known->count > start.known->count) &&
+        if (entry->conv.channels == conv->channels && entry->conv.height == conv->height &&
+            (!guide || entry->list.count >= guide->list.count) &&
+            wick_warm_start_suits(start_from(entry), conv) &&
             strcmp(key_of(runtime, &other).text, entry->key.text) == 0)
-            start = next;
+            guide = entry;
     }
-    return start;
+    return guide;
 }
 
 /* Appends the device's candidates that are new, each with `status` unless it cannot be used. */
@@ -165,14 +189,12 @@ static wick_status add_candidates(wick_runtime *runtime, const wick_conv_desc *c
 }
 
 /* Widens the list to that breadth, times what is untimed, and saves the results. */
-static wick_status tune(wick_runtime *runtime, struct wick_tuner *entry, const wick_conv_desc *conv,
+static wick_status tune(wick_runtime *runtime, struct wick_tuner *entry,
                         const wick_conv_buffers *weights, wick_breadth breadth)
 {
+    const wick_conv_desc *conv = &entry->conv;
     wick_algorithm_list widened = entry->list; /* kept only if all goes well */
     wick_algorithm_list *list = &widened;
-    const wick_warm_start start = warm_start_for(runtime, conv);
-    const bool warm = start.known && list->count == 0 && breadth == WICK_LIST_LIKELY &&
-                      !runtime->options.deterministic;
     const bool widens = list->breadth < breadth;
     /* One breadth at a time, so that the list's order never depends on what was asked before. */
     if (list->count == 0)
@@ -180,16 +202,42 @@ static wick_status tune(wick_runtime *runtime, struct wick_tuner *entry, const w
     while (list->breadth < breadth)
         WICK_TRY(add_candidates(runtime, conv, list->breadth + 1, WICK_ALGORITHM_UNTIMED, list));
     bool tried = false;
-    if (warm)
-        WICK_TRY(wick_warm_start_try_finalists(runtime, conv, weights, start, list, &tried));
-    if (!tried)
-        WICK_TRY(wick_trial_run(runtime, conv, weights, start, list, &tried));
+    WICK_TRY(wick_trial_run(runtime, conv, weights, start_from(find_guide(runtime, conv)), list,
+                            &tried));
     if (widens) /* a device that has crashed fails to prepare sound algorithms */
         WICK_TRY(runtime->device->wait(runtime->device));
     entry->list = widened;
     entry->timed |= tried;
     if ((tried || widens) && best_within(runtime, list, INT64_MAX))
         wick_tune_cache_save(entry->key.text, list);
+    return WICK_OK;
+}
+
+/* The same if another batch can do the ranking, so that only its finalists need run at this one. */
+static wick_status tune_guided(wick_runtime *runtime, struct wick_tuner *entry,
+                               const wick_conv_buffers *weights, wick_breadth breadth,
+                               int64_t scratch_bytes)
+{
+    const int known = entry->list.count;
+    if (runtime->options.deterministic || (known > 0 && entry->list.breadth >= breadth))
+        return tune(runtime, entry, weights, breadth);
+    struct wick_tuner *guide = find_guide(runtime, &entry->conv);
+    wick_conv_desc rehearsal = entry->conv;
+    rehearsal.batch = wick_warm_start_rehearsal(runtime->device->peak, &entry->conv);
+    if (!guide && rehearsal.batch)
+        WICK_TRY(open_entry(runtime, &rehearsal, &guide));
+    if (guide && (guide->list.count == 0 || guide->list.breadth < breadth))
+        WICK_TRY(tune(runtime, guide, weights, breadth));
+    bool passed = false;
+    if (guide && wick_warm_start_suits(start_from(guide), &entry->conv))
+        WICK_TRY(wick_warm_start_try_finalists(runtime, &entry->conv, weights, start_from(guide),
+                                               scratch_bytes, &entry->list, &passed));
+    if (!passed)
+        return tune(runtime, entry, weights, breadth);
+    if (entry->list.count > known) {
+        entry->timed = true;
+        wick_tune_cache_save(entry->key.text, &entry->list);
+    }
     return WICK_OK;
 }
 
@@ -245,16 +293,16 @@ static wick_status choose_timed(wick_runtime *runtime, struct wick_tuner *entry,
                                 int64_t scratch_bytes, wick_algorithm *chosen)
 {
     const wick_algorithm_list *list = &entry->list;
-    WICK_TRY(tune(runtime, entry, conv, weights, WICK_LIST_LIKELY));
+    WICK_TRY(tune_guided(runtime, entry, weights, WICK_LIST_LIKELY, scratch_bytes));
     const wick_algorithm *best = best_within(runtime, list, scratch_bytes);
     const bool settled =
         best && (runtime->options.deterministic ||
                  best->ms <= CLOSE_ENOUGH * best_within(runtime, list, INT64_MAX)->ms);
     if (!settled)
-        WICK_TRY(tune(runtime, entry, conv, weights, WICK_LIST_LEAN));
+        WICK_TRY(tune_guided(runtime, entry, weights, WICK_LIST_LEAN, scratch_bytes));
     /* Just timing a last resort can take a minute, so that waits until nothing else fits. */
     if (!best_within(runtime, list, scratch_bytes))
-        WICK_TRY(tune(runtime, entry, conv, weights, WICK_LIST_ALL));
+        WICK_TRY(tune(runtime, entry, weights, WICK_LIST_ALL));
     return pick(runtime, conv, list, scratch_bytes, chosen);
 }
 
@@ -305,21 +353,50 @@ static void enter_unfused(wick_algorithm_list *list, const wick_algorithm *unfus
     added->status = WICK_ALGORITHM_UNTIMED;
 }
 
-/* Races the device's fused algorithms against that sequence. If it has none, nothing is timed. */
+/* Races the device's fused algorithms against the fastest `sequence` that there is room for. If it
+ * has none, nothing is timed, and the sequence has no name. */
 static wick_status race(wick_runtime *runtime, struct wick_tuner *entry,
-                        const wick_conv_buffers *weights, const wick_algorithm *unfused)
+                        const wick_conv_buffers *weights, wick_algorithm *sequence)
 {
+    const wick_conv_desc *conv = &entry->conv;
     wick_algorithm_list *list = &entry->list;
+    *sequence = (wick_algorithm){.ms = 0};
     const wick_algorithm *cached = best_within(runtime, list, INT64_MAX);
-    if (cached && !still_holds(runtime->device, &entry->conv, cached))
+    if (cached && !still_holds(runtime->device, conv, cached))
         *list = (wick_algorithm_list){.count = 0};
     if (list->count == 0)
-        WICK_TRY(
-            add_candidates(runtime, &entry->conv, WICK_LIST_LIKELY, WICK_ALGORITHM_UNTIMED, list));
+        WICK_TRY(add_candidates(runtime, conv, WICK_LIST_LIKELY, WICK_ALGORITHM_UNTIMED, list));
     if (list->count == 0)
         return WICK_OK;
-    enter_unfused(list, unfused);
-    return tune(runtime, entry, &entry->conv, weights, WICK_LIST_LIKELY);
+    const int64_t room = wick_max(wick_trial_room(runtime, conv) - wick_unfused_bytes(conv), 0);
+    WICK_TRY(choose_unfused(runtime, conv, weights,
+                            wick_min(room, runtime->options.workspace_limit), sequence));
+    enter_unfused(list, sequence);
+    return tune(runtime, entry, weights, WICK_LIST_LIKELY);
+}
+
+/* Lists a fused pass's algorithms, with the scratch and the time that each has at its batch. */
+static wick_status list_fused(wick_runtime *runtime, const wick_conv_desc *conv,
+                              const wick_conv_buffers *weights, wick_algorithm_list *list)
+{
+    if (!(runtime->stages & WICK_STAGE_TUNE))
+        return add_candidates(runtime, conv, WICK_LIST_LIKELY, WICK_ALGORITHM_OK, list);
+    const wick_conv_desc part = raced_part(runtime, *conv);
+    struct wick_tuner *entry = NULL;
+    wick_algorithm sequence;
+    WICK_TRY(open_entry(runtime, &part, &entry));
+    WICK_TRY(race(runtime, entry, weights, &sequence));
+    *list = entry->list;
+    for (int i = 0; i < list->count && part.batch < conv->batch; i++) {
+        wick_algorithm *next = &list->algorithms[i];
+        next->ms *= (float)((double)conv->batch / (double)part.batch);
+        if (wick_algorithm_is_unfused(next->name)) /* its plain pass can be tuned at this batch */
+            next->status = WICK_ALGORITHM_UNTIMED;
+        else if (wick_algorithm_ok(next) &&
+                 wick_algorithm_prepare(runtime->device, conv, next) != WICK_OK)
+            wick_algorithm_fail(next);
+    }
+    return WICK_OK;
 }
 
 wick_status wick_tuner_choose(wick_runtime *runtime, const wick_conv_desc *conv,
@@ -328,22 +405,28 @@ wick_status wick_tuner_choose(wick_runtime *runtime, const wick_conv_desc *conv,
 {
     if (!wick_conv_is_fused(conv))
         return choose_plain(runtime, conv, weights, scratch_bytes, chosen);
-    WICK_TRY(choose_unfused(runtime, conv, weights,
-                            wick_max(scratch_bytes - wick_unfused_bytes(conv), 0), chosen));
-    wick_algorithm_list untimed = {.count = 0};
-    struct wick_tuner *entry = NULL;
-    if (runtime->stages & WICK_STAGE_TUNE) {
-        WICK_TRY(open_entry(runtime, conv, &entry));
-        WICK_TRY(race(runtime, entry, weights, chosen));
-    } else {
-        WICK_TRY(add_candidates(runtime, conv, WICK_LIST_LIKELY, WICK_ALGORITHM_OK, &untimed));
-    }
-    const wick_algorithm *best =
-        best_within(runtime, entry ? &entry->list : &untimed, scratch_bytes);
+    wick_algorithm_list list = {.count = 0};
+    WICK_TRY(list_fused(runtime, conv, weights, &list));
+    const wick_algorithm *best = best_within(runtime, &list, scratch_bytes);
     /* A deterministic step must not take a sequence that some earlier run has listed. */
-    if (best && !(runtime->options.deterministic && wick_algorithm_is_unfused(best->name)))
+    if (best && !(runtime->options.deterministic && wick_algorithm_is_unfused(best->name))) {
         *chosen = *best;
-    return WICK_OK;
+        return WICK_OK;
+    }
+    /* If the sequence cannot fit at all, it is no use seeking a lean algorithm for it. */
+    const int64_t left = scratch_bytes - wick_unfused_bytes(conv);
+    return choose_unfused(runtime, conv, weights, left < 0 ? INT64_MAX : left, chosen);
+}
+
+int64_t wick_tuner_quick_batch(const wick_runtime *runtime, const wick_conv_desc *conv)
+{
+    enum { QUICK_BATCH = 256 };
+    wick_conv_desc quick = *conv;
+    /* Timings choose a guide, and the batch may decide whether there is a fused algorithm. */
+    const struct wick_tuner *guide =
+        runtime->options.deterministic ? NULL : find_guide(runtime, conv);
+    quick.batch = guide ? guide->conv.batch : wick_min(conv->batch, QUICK_BATCH);
+    return raced_part(runtime, quick).batch;
 }
 
 wick_status wick_tuner_fusion_saving(wick_runtime *runtime, const wick_conv_desc *conv, float *ms)
@@ -351,17 +434,15 @@ wick_status wick_tuner_fusion_saving(wick_runtime *runtime, const wick_conv_desc
     *ms = 0;
     if (!wick_conv_is_fused(conv))
         return WICK_OK;
-    const int64_t limit = runtime->options.workspace_limit;
     wick_algorithm unfused;
     struct wick_tuner *entry = NULL;
-    WICK_TRY(choose_unfused(runtime, conv, NULL, limit, &unfused));
     WICK_TRY(open_entry(runtime, conv, &entry));
     WICK_TRY(race(runtime, entry, NULL, &unfused));
     const wick_algorithm *sequence = wick_algorithm_find(&entry->list, unfused.name);
     *ms = -INFINITY;
     for (int i = 0; sequence && wick_algorithm_ok(sequence) && i < entry->list.count; i++) {
         const wick_algorithm *next = &entry->list.algorithms[i];
-        if (wick_algorithm_ok(next) && next->scratch_bytes <= limit &&
+        if (wick_algorithm_ok(next) && next->scratch_bytes <= runtime->options.workspace_limit &&
             !wick_algorithm_is_unfused(next->name))
             *ms = fmaxf(*ms, sequence->ms - next->ms);
     }
@@ -381,6 +462,11 @@ static int fastest_first(const void *a, const void *b)
     return strcmp(first->name, second->name);
 }
 
+void wick_algorithm_sort(wick_algorithm_list *list)
+{
+    qsort(list->algorithms, (size_t)list->count, sizeof *list->algorithms, fastest_first);
+}
+
 wick_status wick_tuner_rank_all(wick_runtime *runtime, const wick_conv_desc *conv,
                                 wick_algorithm_list *ranked)
 {
@@ -393,13 +479,13 @@ wick_status wick_tuner_rank_all(wick_runtime *runtime, const wick_conv_desc *con
     }
     if (wick_conv_is_fused(conv)) {
         wick_algorithm unfused;
-        WICK_TRY(choose_unfused(runtime, conv, NULL, INT64_MAX, &unfused));
         WICK_TRY(race(runtime, entry, NULL, &unfused));
+        WICK_TRY(choose_unfused(runtime, conv, NULL, INT64_MAX, &unfused));
         enter_unfused(&entry->list, &unfused);
     }
-    WICK_TRY(tune(runtime, entry, conv, NULL, WICK_LIST_ALL));
+    WICK_TRY(tune(runtime, entry, NULL, WICK_LIST_ALL));
     *ranked = entry->list;
-    qsort(ranked->algorithms, (size_t)ranked->count, sizeof *ranked->algorithms, fastest_first);
+    wick_algorithm_sort(ranked);
     wick_algorithm any;
     return leanest(conv, &entry->list, &any);
 }

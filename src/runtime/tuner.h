@@ -22,10 +22,15 @@ wick_status wick_tuner_choose(wick_runtime *runtime, const wick_conv_desc *conv,
  * and minus infinity if there is no such algorithm. It tunes first if need be. */
 wick_status wick_tuner_fusion_saving(wick_runtime *runtime, const wick_conv_desc *conv, float *ms);
 
-/* Fuses the passes of a rewritten graph where that pays, as timed on at most so many samples. The
- * `earlier` nodes are for wick_graph_restore; they are NULL if nothing was fused. */
-wick_status wick_tuner_fuse_passes(wick_runtime *runtime, wick_graph *graph, int64_t most_samples,
-                                   wick_node_list *earlier);
+/* A batch at which a fused pass is quick to judge, and there is memory for that. */
+int64_t wick_tuner_quick_batch(const wick_runtime *runtime, const wick_conv_desc *conv);
+
+/* Fuses the passes of a rewritten graph where that pays. `squeezed` is its plan if that is short of
+ * memory, or NULL. The `earlier` nodes are for wick_graph_restore; they are NULL if nothing was
+ * fused.
+ */
+wick_status wick_tuner_fuse_passes(wick_runtime *runtime, wick_graph *graph,
+                                   const wick_plan *squeezed, wick_node_list *earlier);
 
 /* Times every algorithm that the device has. Lists them fastest first, then the unusable ones. */
 wick_status wick_tuner_rank_all(wick_runtime *runtime, const wick_conv_desc *conv,
@@ -53,6 +58,9 @@ void wick_algorithm_fail(wick_algorithm *algorithm);
 const wick_algorithm *wick_algorithm_best(const wick_algorithm_list *list, int64_t scratch_bytes,
                                           bool by_order);
 
+/* Fastest first, then the unusable ones. */
+void wick_algorithm_sort(wick_algorithm_list *list);
+
 /* ---- The tuner's parts ---- */
 
 /* The timings of the same convolution at another batch. */
@@ -61,17 +69,26 @@ typedef struct {
     int64_t batch;
 } wick_warm_start;
 
-/* Whether its ranking should hold at that batch too. */
-bool wick_warm_start_suits(wick_warm_start start, int64_t batch);
+/* Whether its ranking should hold at that pass's batch too. */
+bool wick_warm_start_suits(wick_warm_start start, const wick_conv_desc *conv);
+/* A much smaller batch that should rank the algorithms of a long pass alike; 0 if there is none. */
+int64_t wick_warm_start_rehearsal(wick_peak peak, const wick_conv_desc *conv);
 /* The time to expect of an algorithm at that batch, or 0 if it was not timed. */
 float wick_warm_start_expected_ms(wick_warm_start start, const char *name, int64_t batch);
-/* Keeps the few candidates that were fastest at the other batch, and any not timed there. */
-void wick_warm_start_shortlist(wick_warm_start start, wick_algorithm_list *candidates);
-/* A trial of that shortlist alone. If all on it run and agree, it replaces the list and `passed`
- * is set; the rest wait until the list is widened. Otherwise the list is as it was. */
+/* A trial of the few that were fastest at the other batch, and of the fastest within that much
+ * scratch. If all run and agree, they join the list and `passed` is set; the rest wait until the
+ * list is widened. Otherwise the list is as it was. */
 wick_status wick_warm_start_try_finalists(wick_runtime *runtime, const wick_conv_desc *conv,
                                           const wick_conv_buffers *weights, wick_warm_start start,
-                                          wick_algorithm_list *list, bool *passed);
+                                          int64_t scratch_bytes, wick_algorithm_list *list,
+                                          bool *passed);
+
+int64_t wick_operand_bytes(const wick_conv_desc *conv);
+/* The scratch that a trial can offer beside its operands. */
+static inline int64_t wick_trial_room(const wick_runtime *runtime, const wick_conv_desc *conv)
+{
+    return wick_runtime_arena_room(runtime) - wick_operand_bytes(conv);
+}
 
 /* Runs, checks and times the untimed algorithms that fit in memory. `tried` says whether there were
  * any. It fails if one crashes the device, and the list is then not to be kept. */

@@ -35,7 +35,9 @@ static int64_t normalised_bytes(const wick_conv_desc *conv)
 static int64_t unpooled_bytes(const wick_conv_desc *conv)
 {
     const wick_buffer y = {wick_conv_y_shape(conv), conv->types.y, NULL};
-    return conv->prologue.unpool || conv->epilogue.pool ? wick_buffer_footprint(&y) : 0;
+    return conv->prologue.unpool || conv->prologue.norm_gradient || conv->epilogue.pool
+               ? wick_buffer_footprint(&y)
+               : 0;
 }
 
 int64_t wick_unfused_bytes(const wick_conv_desc *conv)
@@ -103,6 +105,21 @@ static wick_status unpool(wick_device *device, const wick_conv_desc *conv, const
     return take(device, &s);
 }
 
+static wick_status differentiate_norm(wick_device *device, const wick_conv_desc *conv,
+                                      const wick_buffer *at, wick_buffer dy)
+{
+    const int64_t rows = conv->prologue.norm_rows;
+    const wick_batchnorm_pool_backward_params params = {
+        {.fixed_statistics = rows == 0, .rows = rows}, {.window = conv->pool}};
+    return take(device,
+                &(step){conv->prologue.unpool ? "batchnorm_pool_backward" : "batchnorm_backward",
+                        &params,
+                        .in = {at[WICK_SLOT_SAVED], at[WICK_SLOT_X_STATISTICS], at[WICK_SLOT_SCALE],
+                               at[WICK_SLOT_SHIFT], at[WICK_SLOT_Y], at[WICK_SLOT_ARGMAX],
+                               at[WICK_SLOT_SCALE_GRADIENT], at[WICK_SLOT_SHIFT_GRADIENT]},
+                        .out = {dy}});
+}
+
 static wick_status finish_forward(wick_device *device, const wick_conv_desc *conv,
                                   const wick_buffer *at, wick_buffer y)
 {
@@ -167,7 +184,9 @@ static wick_status run_sequence(wick_device *device, const wick_conv_desc *conv,
         *y = (wick_buffer){wick_conv_y_shape(conv), y->type, scratch};
         scratch += unpooled_bytes(conv);
     }
-    if (conv->prologue.unpool)
+    if (conv->prologue.norm_gradient)
+        WICK_TRY(differentiate_norm(device, conv, outer.at, *y));
+    else if (conv->prologue.unpool)
         WICK_TRY(unpool(device, conv, outer.at, *y));
 
     const wick_conv_desc pass = wick_unfused_pass(conv);

@@ -26,6 +26,10 @@ typedef struct {
     wick_activation activation; /* only with `norm` */
     float slope;                /* of a leaky ReLU */
     bool unpool;                /* gradients: dy stands for maxpool_backward(dy, argmax) */
+    /* Filter gradient: then for batchnorm_backward of that, with `saved` as its x, no activation,
+     * and statistics of `norm_rows` values, or 0 if they are fixed. Never together with `norm`. */
+    bool norm_gradient;
+    int64_t norm_rows;
 } wick_conv_prologue;
 
 /* What happens to a sum before it is stored, in this order. */
@@ -64,8 +68,9 @@ typedef struct {
 static inline bool wick_conv_is_fused(const wick_conv_desc *conv)
 {
     const wick_conv_epilogue *e = &conv->epilogue;
-    return conv->prologue.norm || conv->prologue.unpool || e->residual || e->statistics ||
-           e->pool || e->norm_sums || e->bias_gradient ||
+    const wick_conv_prologue *p = &conv->prologue;
+    return p->norm || p->unpool || p->norm_gradient || e->residual || e->statistics || e->pool ||
+           e->norm_sums || e->bias_gradient ||
            e->activation > (conv->pass == WICK_FORWARD ? WICK_RELU : WICK_IDENTITY);
 }
 
@@ -89,6 +94,8 @@ static inline wick_text wick_conv_key(const wick_conv_desc *conv)
                      (int)p->activation, (double)p->slope, e->residual, e->mask, e->statistics,
                      e->running, e->pool, e->argmax, e->norm_sums, e->bias_gradient,
                      (double)e->slope, (double)e->epsilon, (double)e->momentum);
+    if (p->norm_gradient)
+        wick_text_append(&key, " norm_gradient=%" PRId64, p->norm_rows);
     w = &conv->pool;
     if (e->pool || p->unpool)
         wick_text_append(&key, " pool=%dx%d,%dx%d,%dx%d", w->kernel.height, w->kernel.width,
@@ -155,15 +162,16 @@ enum {
     WICK_SLOT_BIAS,
     WICK_SLOT_RESIDUAL, /* like y */
     WICK_SLOT_ARGMAX,   /* a byte for each value of the pooled y */
-    WICK_SLOT_SAVED,    /* like x */
+    WICK_SLOT_SAVED,    /* like x or, for `norm_gradient`, like y before any pooling */
     WICK_SLOT_MASK,     /* a bit for each value of x */
-    /* The rest are fp32, as in ops/batchnorm.h. These belong to the batch norm before the pass: */
+    /* The rest are fp32, as in ops/batchnorm.h. These belong to the batch norm before the pass
+     * or, for `norm_gradient`, to the one after it: */
     WICK_SLOT_X_STATISTICS,
     WICK_SLOT_SCALE,
     WICK_SLOT_SHIFT,
     WICK_SLOT_SCALE_GRADIENT,
     WICK_SLOT_SHIFT_GRADIENT,
-    /* And these to the one after it: */
+    /* The forward pass writes these for the one after it: */
     WICK_SLOT_Y_STATISTICS,
     WICK_SLOT_RUNNING_MEAN,
     WICK_SLOT_RUNNING_VARIANCE,
@@ -179,6 +187,7 @@ static inline wick_conv_buffers wick_conv_layout(const wick_conv_desc *conv)
 {
     const wick_shape x = wick_conv_x_shape(conv);
     const wick_shape y = wick_conv_stored_y_shape(conv);
+    const wick_shape normalised = conv->prologue.norm_gradient ? wick_conv_y_shape(conv) : x;
     const int64_t summed = conv->pass == WICK_FILTER_GRADIENT ? y.c : x.c;
     const wick_conv_buffers layout = {{
         {x, conv->types.x, NULL},
@@ -187,12 +196,12 @@ static inline wick_conv_buffers wick_conv_layout(const wick_conv_desc *conv)
         {wick_shape_images(1, y.c, 1, 1), conv->types.filter, NULL},
         {wick_conv_y_shape(conv), conv->types.y, NULL},
         {y, WICK_UINT8, NULL},
-        {x, conv->types.x, NULL},
+        {normalised, conv->types.x, NULL},
         {wick_shape_images(x.n, x.c / 8, x.h, x.w), WICK_UINT8, NULL},
-        {wick_shape_matrix(2, x.c), WICK_FLOAT32, NULL},
-        {wick_shape_vector(x.c), WICK_FLOAT32, NULL},
-        {wick_shape_vector(x.c), WICK_FLOAT32, NULL},
-        {wick_shape_vector(x.c), WICK_FLOAT32, NULL},
+        {wick_shape_matrix(2, normalised.c), WICK_FLOAT32, NULL},
+        {wick_shape_vector(normalised.c), WICK_FLOAT32, NULL},
+        {wick_shape_vector(normalised.c), WICK_FLOAT32, NULL},
+        {wick_shape_vector(normalised.c), WICK_FLOAT32, NULL},
         {wick_shape_vector(summed), WICK_FLOAT32, NULL},
         {wick_shape_matrix(2, y.c), WICK_FLOAT32, NULL},
         {wick_shape_vector(y.c), WICK_FLOAT32, NULL},
@@ -217,6 +226,8 @@ static inline int wick_conv_use(const wick_conv_desc *conv, int slot)
     const wick_conv_epilogue *e = &conv->epilogue;
     if (slot == wick_conv_result_slot(conv))
         return WICK_CONV_WRITES | WICK_CONV_READS * e->accumulate;
+    if (conv->prologue.norm_gradient && slot >= WICK_SLOT_SAVED && slot <= WICK_SLOT_SHIFT_GRADIENT)
+        return WICK_CONV_READS * (slot != WICK_SLOT_MASK);
     switch (slot) {
     case WICK_SLOT_BIAS:
         return WICK_CONV_READS * e->bias;

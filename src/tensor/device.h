@@ -30,6 +30,7 @@ struct wick_device {
     int64_t own_bytes;     /* what the device allocated for its kernels' use */
     int64_t library_bytes; /* what to leave free for the driver and libraries to take later */
     bool fuses_passes;     /* it has algorithms that plan/pass_fusion.c may find faster */
+    bool tiles_pointwise;  /* it has the kernel that wick_costs's tiled_depth is for */
 
     void (*close)(wick_device *device);
 

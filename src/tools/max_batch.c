@@ -10,13 +10,10 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-/* Each distinct batch costs seconds of tuning, so the search times few of them. It goes on past the
- * fewest only while they are slow, or much faster than they need be. */
-enum { FEWEST_ATTEMPTS = 2, MOST_ATTEMPTS = 6 };
-#define MUCH_FASTER_FRACTION 0.88
+/* Each batch costs seconds, so the search times few: multiples of a power of two, of which at most
+ * this many fit. Runs then agree, unless one multiple is within timing noise of the threshold. */
+enum { MOST_MULTIPLES = 32, MOST_ATTEMPTS = 6 };
 #define FULL_SPEED_FRACTION 0.97
-/* Attempts aim a little faster than the threshold, since a near miss would be wasted. */
-#define FAST_MARGIN 0.005
 
 /* An arena that keeps the device busy. Larger batches gain little. */
 #define BUSY_GPU_BYTES ((int64_t)10 << 30)
@@ -112,14 +109,19 @@ static wick_status run_on_zeros(wick_runtime *runtime, const wick_step *step)
     return wick_runtime_write_state(runtime, &state);
 }
 
-/* Runs the inference step that a run would compile beside its training step. */
+/* Runs the inference step that a run would compile beside its training step. Only whether it
+ * fits matters, and tuning never changes that. */
 static wick_status evaluate(wick_runtime *runtime, const wick_step_spec *training)
 {
     wick_step_spec spec = *training;
     spec.mode = WICK_INFERENCE;
     WICK_TRY(wick_inference_fit(runtime, &spec));
     wick_step step;
-    WICK_TRY(wick_step_compile(runtime, &spec, &step));
+    const unsigned stages = runtime->stages;
+    runtime->stages &= ~(unsigned)WICK_STAGE_TUNE;
+    const wick_status compiled = wick_step_compile(runtime, &spec, &step);
+    runtime->stages = stages;
+    WICK_TRY(compiled);
     const wick_status status = run_on_zeros(runtime, &step);
     wick_step_free(&step);
     return status;
@@ -273,7 +275,7 @@ static wick_status sweep(wick_runtime *runtime, const wick_step_spec *spec,
 static int64_t crossing(const wick_batch_search *search, const wick_measurement *low,
                         const wick_measurement *high)
 {
-    const double aim = (WICK_FAST_FRACTION + FAST_MARGIN) * search->best.images_per_s;
+    const double aim = WICK_FAST_FRACTION * search->best.images_per_s;
     const double rise = 1 / high->images_per_s - 1 / low->images_per_s;
     const double reach = rise > 0 ? (1 / aim - 1 / low->images_per_s) / rise : (double)INFINITY;
     const int64_t from = wick_max(low->batch, wick_min(search->unrecomputed_batch, high->batch));
@@ -281,30 +283,32 @@ static int64_t crossing(const wick_batch_search *search, const wick_measurement 
 }
 
 /* Regula falsi, between the largest fast batch and the slow one after it. Speed may fall steeply
- * near the largest, so the trend of the fast batches counts too. Round numbers make runs agree. */
+ * near the largest, so the trend of the fast batches counts too. It ends when no multiple is left
+ * between the two, so the answer does not depend on the way there. */
 int64_t wick_search_next_batch(wick_batch_search *search)
 {
     const wick_measurement *fast = &search->largest_fast;
-    search->misses = search->attempted > fast->batch ? search->misses + 1 : 0;
-    const bool far = fast->images_per_s > MUCH_FASTER_FRACTION * search->best.images_per_s;
-    if (fast->batch == search->largest.batch ||
-        search->attempts++ >= (far || search->misses ? MOST_ATTEMPTS : FEWEST_ATTEMPTS))
+    if (fast->batch == search->largest.batch || search->attempts++ >= MOST_ATTEMPTS)
         return 0;
     const wick_measurement *slow = search->timed;
     while (slow->batch <= fast->batch)
         slow++;
     int64_t batch = crossing(search, fast, slow);
-    if (!search->misses && fast->batch > wick_max(search->best.batch, search->unrecomputed_batch)) {
-        const int64_t onward =
-            wick_min(crossing(search, &search->best, fast), (fast->batch + slow->batch) / 2);
-        batch = wick_max(batch, (batch + onward) / 2);
-    }
+    const int64_t middle = (fast->batch + slow->batch) / 2;
+    if (fast->batch > wick_max(search->best.batch, search->unrecomputed_batch))
+        batch = wick_max(batch, wick_min(crossing(search, &search->best, fast), middle));
+    else if (search->attempts > 2) /* speed falls early instead */
+        batch = wick_min(batch, middle);
     int64_t unit = 1;
-    while (unit * 64 <= search->largest.batch)
+    while (unit * MOST_MULTIPLES <= search->largest.batch)
         unit *= 2;
-    const int64_t retreat = 1 + unit * search->misses * (search->misses - 1);
-    search->attempted = wick_min(batch, slow->batch - retreat) / unit * unit;
-    return search->attempted > fast->batch ? search->attempted : 0;
+    const int64_t lowest = fast->batch / unit + 1;
+    const int64_t highest = (slow->batch - 1) / unit;
+    const int64_t multiple = wick_min(wick_max((batch + unit / 2) / unit, lowest), highest);
+    /* One that could not run is not tried again. */
+    const bool repeats = multiple * unit == search->attempted;
+    search->attempted = multiple * unit;
+    return lowest <= highest && !repeats ? search->attempted : 0;
 }
 
 static wick_status find_by_sizes(const wick_runtime *runtime, wick_step_spec *spec)
@@ -371,7 +375,11 @@ wick_status wick_largest_recipe_batch(const wick_runtime *runtime, wick_step_spe
 {
     spec.optimizer = wick_recipe_optimizer(&spec.model->recipe, 1);
     spec.follows_recipe = true;
-    return wick_largest_batch(runtime, &spec, most, batch);
+    wick_fit fit = {.fits = false};
+    *batch = most; /* as is usual, and then one plan shows it */
+    return fit_at(runtime, spec, most, &fit) == WICK_OK && fit.fits
+               ? WICK_OK
+               : wick_largest_batch(runtime, &spec, most, batch);
 }
 
 wick_status wick_plan_largest_batch(const wick_runtime *runtime, wick_step_spec spec,

@@ -45,7 +45,7 @@ typedef struct {
     /* Among those: */
     wick_measurement largest, best, largest_fast;
     wick_measurement recommended; /* the smallest that is about as fast as the best */
-    int attempts, misses;         /* at the largest fast batch; the second, in a row */
+    int attempts;                 /* at the largest fast batch */
     int64_t attempted;            /* the latest of them */
 } wick_batch_search;
 

@@ -54,7 +54,7 @@ static wick_status report_graph(wick_runtime *runtime, wick_graph *graph, bool l
 {
     wick_node_list unfused;
     WICK_TRY(wick_graph_rewrite(graph, runtime->stages));
-    WICK_TRY(wick_tuner_fuse_passes(runtime, graph, INT64_MAX, &unfused));
+    WICK_TRY(wick_tuner_fuse_passes(runtime, graph, NULL, &unfused));
     entry *entries = wick_graph_allocate(graph, NULL, (size_t)graph->node_count * sizeof *entries);
     if (!entries)
         return wick_graph_status(graph);

@@ -1,13 +1,14 @@
-/* Our Hopper kernels against the unfused sequence around `direct`, on random shapes. The op cases
- * give a block one tile. Here it gets many, so its rings wrap and its warpgroups take turns.
- * Operands are small integers, whose sums are exact in any order: results must be equal. */
+/* Our Hopper kernels, and `thin` behind batch norm, against the unfused sequence around `direct`,
+ * on random shapes. The op cases give a block one tile. Here it gets many, so its rings wrap and
+ * its warpgroups take turns. Operands are small integers, whose sums are exact in any order:
+ * results must be equal. */
 #include "runtime/unfused.h"
 #include "support/network.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { ROUNDS = 6, ELEMENTS = 1 << 22, ROOM = 8 * ELEMENTS, APART = 10007 };
+enum { ROUNDS = 7, ELEMENTS = 1 << 22, ROOM = 8 * ELEMENTS, APART = 10007 };
 
 static const struct {
     wick_conv_pass pass;
@@ -49,9 +50,12 @@ static wick_conv_desc random_conv(int round, int kind, wick_type type)
         if (conv.pass != WICK_FILTER_GRADIENT)
             w->kernel = (wick_pair){draw(&counter, 1, 5), draw(&counter, 1, 5)};
         w->pad = (wick_pair){draw(&counter, 0, 3), draw(&counter, 0, 3)};
-    } else if (round % 3 == 2 && !conv.prologue.unpool && conv.pass != WICK_FILTER_GRADIENT) {
+    } else if ((round % 3 == 2 || round > 5) && !conv.prologue.unpool &&
+               conv.pass != WICK_FILTER_GRADIENT) {
         w->kernel = (wick_pair){1, 1};
         w->pad = (wick_pair){0, 0};
+        if (round > 5 && (conv.pass == WICK_FORWARD || !wick_conv_is_fused(&conv)))
+            w->stride = (wick_pair){draw(&counter, 1, 3), draw(&counter, 2, 3)};
     }
     /* In the first rounds, a whole filter stays in shared memory. */
     const int most_packs = round < 3 ? 8 : 26;
@@ -65,17 +69,40 @@ static wick_conv_desc random_conv(int round, int kind, wick_type type)
     return conv;
 }
 
+/* Its filter gradient, behind a batch norm and each kind of pool. */
+static wick_conv_desc random_first_layer(int round, wick_type type)
+{
+    uint64_t counter = (uint64_t)round << 32;
+    const int pool = round % 3 + 1;
+    const int side = 2 * draw(&counter, 0, 3) + 1;
+    const int stride = draw(&counter, 1, 2);
+    wick_conv_desc conv = {
+        .pass = WICK_FILTER_GRADIENT,
+        .groups = 1,
+        .window = {{side, side}, {stride, stride}, {side / 2, side / 2}, {1, 1}},
+        .types = {type, type, type},
+        .prologue = {.unpool = pool > 1, .norm_gradient = true, .norm_rows = round % 4 ? 2 : 0},
+        .pool = {{pool, pool}, {2, 2}, {pool / 3, pool / 3}, {1, 1}}};
+    conv.channels = draw(&counter, 1, 4);
+    conv.out_channels = 8 * (int64_t)draw(&counter, 1, 12);
+    conv.height = draw(&counter, 6, 70);
+    conv.width = draw(&counter, 6, 70);
+    conv.batch = ELEMENTS / (conv.out_channels * conv.height * conv.width);
+    return conv;
+}
+
 typedef struct {
     wick_device *device;
     char *memory, *stored_integers;
     float *integers, *expected, *actual;
-    uint8_t *bytes, *cells;
+    uint8_t *bytes, *cells, *wide_cells; /* of windows of 2x2 and 3x3 */
 } bench;
 
-static void fill(const bench *b, int slot, const wick_buffer *buffer)
+static void fill(const bench *b, const wick_conv_desc *conv, int slot, const wick_buffer *buffer)
 {
     const int64_t first = (int64_t)slot * APART;
-    const uint8_t *bytes = slot == WICK_SLOT_ARGMAX ? b->cells : b->bytes;
+    const uint8_t *cells = conv->pool.kernel.height == 3 ? b->wide_cells : b->cells;
+    const uint8_t *bytes = slot == WICK_SLOT_ARGMAX ? cells : b->bytes;
     if (buffer->type == WICK_UINT8)
         assert_ok(b->device->upload(b->device, buffer->data, bytes, wick_buffer_bytes(buffer)));
     else if (buffer->type == WICK_FLOAT32)
@@ -94,7 +121,7 @@ static wick_conv_buffers run(const bench *b, const wick_conv_desc *conv, wick_al
             continue;
         operands.at[slot].data = memory;
         memory += wick_buffer_footprint(&operands.at[slot]);
-        fill(b, slot, &operands.at[slot]);
+        fill(b, conv, slot, &operands.at[slot]);
     }
     assert_ok(wick_algorithm_prepare(b->device, conv, &algorithm));
     assert_ok(wick_algorithm_run(b->device, conv, algorithm.name, &operands, memory));
@@ -107,13 +134,12 @@ static void read_flat(wick_device *device, wick_buffer buffer, float *values)
     assert_ok(wick_device_read(device, &buffer, values));
 }
 
-static int count_wrong(const bench *b, const wick_conv_desc *conv)
+static int count_wrong(const bench *b, const wick_conv_desc *conv, wick_algorithm ours)
 {
     const wick_algorithm direct = {.name = "direct"};
     const wick_conv_buffers expected = run(
         b, conv, wick_conv_is_fused(conv) ? wick_unfused_around(conv, direct) : direct, b->memory);
-    const wick_conv_buffers actual =
-        run(b, conv, (wick_algorithm){.name = "hopper"}, b->memory + 2 * (int64_t)ROOM);
+    const wick_conv_buffers actual = run(b, conv, ours, b->memory + 2 * (int64_t)ROOM);
     int wrong = 0;
     for (int slot = 0; slot < WICK_CONV_SLOTS; slot++) {
         if (!(wick_conv_use(conv, slot) & WICK_CONV_WRITES))
@@ -142,12 +168,14 @@ static bench open_bench(wick_device *device)
                calloc(COUNT, sizeof(float)),
                calloc(COUNT, sizeof(float)),
                malloc(COUNT),
+               malloc(COUNT),
                malloc(COUNT)};
     for (int i = 0; i < COUNT; i++) {
         const uint64_t bits = wick_random_bits(2, (uint64_t)i);
         b.integers[i] = (float)(bits % 3) - 1;
         b.bytes[i] = (uint8_t)(bits >> 8);
         b.cells[i] = (uint8_t)(bits % 5 == 4 ? UINT8_MAX : bits % 5);
+        b.wide_cells[i] = (uint8_t)(bits % 10 - 1);
     }
     assert_ok(device->allocate(device, 5 * (int64_t)ROOM, (void **)&b.memory));
     b.stored_integers = b.memory + 4 * (int64_t)ROOM;
@@ -165,6 +193,7 @@ static void close_bench(bench *b)
     free(b->actual);
     free(b->bytes);
     free(b->cells);
+    free(b->wide_cells);
 }
 
 static void check(wick_precision precision)
@@ -186,8 +215,12 @@ static void check(wick_precision precision)
     for (int round = 0; round < ROUNDS; round++)
         for (int kind = 0; kind < WICK_LENGTH(kinds); kind++) {
             const wick_conv_desc conv = random_conv(round, kind, type);
-            wrong += count_wrong(&b, &conv);
+            wrong += count_wrong(&b, &conv, (wick_algorithm){.name = "hopper"});
         }
+    for (int round = 0; round < 12; round++) {
+        const wick_conv_desc conv = random_first_layer(round, type);
+        wrong += count_wrong(&b, &conv, (wick_algorithm){.name = "thin"});
+    }
     close_bench(&b);
     wick_runtime_close(runtime);
     assert_int_equal(wrong, 0);

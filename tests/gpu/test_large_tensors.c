@@ -147,6 +147,13 @@ static void conv_relu_and_pool(void **state)
     check(plain, WICK_STAGE_FUSE);
 }
 
+/* Each slice of such a pass has its own part of a bias's or a batch norm's gradient. */
+static void fused_passes(void **state)
+{
+    check(plain, WICK_STAGE_FUSE | WICK_STAGE_FUSE_ALWAYS);
+    check(normalised, WICK_STAGE_FUSE | WICK_STAGE_FUSE_ALWAYS);
+}
+
 static void batch_norm_and_pool(void **state)
 {
     check(normalised, WICK_STAGE_FUSE);
@@ -165,9 +172,8 @@ static void residual_block(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(conv_relu_and_pool),
-        cmocka_unit_test(batch_norm_and_pool),
-        cmocka_unit_test(batch_norm_and_pool_unfused),
+        cmocka_unit_test(conv_relu_and_pool),  cmocka_unit_test(fused_passes),
+        cmocka_unit_test(batch_norm_and_pool), cmocka_unit_test(batch_norm_and_pool_unfused),
         cmocka_unit_test(residual_block),
     };
     return exit_code(RUN_ON("cuda", tests));

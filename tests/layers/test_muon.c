@@ -196,11 +196,10 @@ static void a_skipped_update_changes_nothing(void **state)
     finish(&net);
 }
 
-/* Subnormal numbers would slow a CPU's products. With blank images, "tall" has no gradient. */
-static void a_dead_filters_velocity_ends_at_zero(void **state)
+/* With blank images, "tall" has no gradient. Subnormal numbers would slow a CPU's products, so it
+ * drops what is that small. A GPU is as fast with them, and follows the formula. */
+static void a_dead_filters_velocity_decays(void **state)
 {
-    if (on_gpu())
-        return;
     const network net = build(WICK_FP32, &muon, NULL);
     wick_runtime *runtime = net.program->runtime;
     const float blank[6 * 3 * 5 * 5] = {0};
@@ -214,8 +213,11 @@ static void a_dead_filters_velocity_ends_at_zero(void **state)
     assert_ok(wick_run(net.program));
     assert_ok(wick_weight_read(runtime, "tall.weight#muon", velocity, count));
     assert_ok(wick_weight_read(runtime, "tall.weight", weight, count));
-    assert_true(velocity[0] == 0.6F && velocity[4] > 0 && velocity[8] == 0);
-    assert_true(weight[4] == 0); /* so the products never saw its direction */
+    assert_true(velocity[0] == 0.6F && velocity[4] == 0.6F * 1e-20F);
+    assert_true(velocity[8] == (on_gpu() ? 0.6F * 1.5e-38F : 0));
+    /* So small a singular value meets only the linear term of each iteration. */
+    const float stepped = on_gpu() ? -0.24F * powf(3.4445F, 3) * 1e-20F : 0;
+    assert_true(relative_error(&weight[4], &stepped, 1) < 2e-5);
     finish(&net);
 }
 
@@ -225,7 +227,7 @@ int main(void)
         cmocka_unit_test(steps_match_the_float64_reference),
         cmocka_unit_test(other_weights_follow_sgd),
         cmocka_unit_test(a_skipped_update_changes_nothing),
-        cmocka_unit_test(a_dead_filters_velocity_ends_at_zero),
+        cmocka_unit_test(a_dead_filters_velocity_decays),
     };
     return RUN_ON_EACH_DEVICE(tests);
 }

@@ -244,6 +244,21 @@ const op_case op_cases[] = {
     {"conv out=24 kernel=3 pad=1 bias=false; batchnorm; relu; batchnorm @0; relu; concat @3,5",
      {3, 16, 9, 7}},
     {"batchnorm; relu; conv out=8 kernel=1; concat @3,0", {3, 264, 5, 3}},
+    {"batchnorm; relu; maxpool kernel=2; conv_transpose out=16 kernel=2 stride=2; concat @4,2",
+     {3, 24, 18, 14}},
+    {"batchnorm; silu; maxpool kernel=3 stride=2 pad=1; conv_transpose out=3 kernel=2 stride=2; "
+     "concat @2,4",
+     {2, 5, 6, 4}},
+    {"batchnorm; tanh; conv out=16 kernel=1 bias=false; concat @0,3; batchnorm; relu",
+     {3, 264, 5, 3}},
+    {"batchnorm; tanh; conv out=3 kernel=1 bias=false; concat @3,0,3; batchnorm; gelu",
+     {3, 6, 9, 7}},
+
+    /* A few outputs at each pixel */
+    {"batchnorm; relu; conv out=2 kernel=1", {3, 32, 23, 21}},
+    {"batchnorm; conv out=4 kernel=1 bias=false", {2, 128, 7, 5}},
+    {"conv out=8 kernel=1; relu; conv out=3 kernel=1; relu", {2, 8, 9, 7}},
+    {"conv out=1 kernel=1; conv out=1 kernel=1 @0; add @1,2", {2, 16, 3, 3}},
 
     /* Batch norm folded into a convolution */
     {"conv out=72 kernel=1 bias=false; batchnorm; hardswish", {3, 24, 9, 7}},

@@ -332,7 +332,7 @@ static int check_nodes(wick_device *device, int number, unsigned stages, bool al
     subject test = subject_build(&op_cases[number], number, device->precision);
     test.graph->costs = always_pays(device);
     assert_ok(wick_graph_rewrite(test.graph, stages));
-    if (stages & WICK_STAGE_FUSE_ALWAYS && !has_fused_pass(test.graph)) {
+    if (all_algorithms && stages & WICK_STAGE_FUSE_ALWAYS && !has_fused_pass(test.graph)) {
         subject_free(&test);
         return 0;
     }
@@ -347,7 +347,10 @@ static int check_nodes(wick_device *device, int number, unsigned stages, bool al
 
 int check_kernels(wick_device *device, int number, unsigned stages)
 {
-    return check_nodes(device, number, stages, false);
+    /* Some ops around a concatenation come only from the rules that follow planning. */
+    const bool has_late_ops = stages && strstr(op_cases[number].layers, "concat");
+    return check_nodes(device, number, stages, false) +
+           (has_late_ops ? check_nodes(device, number, stages | WICK_STAGE_FUSE_ALWAYS, false) : 0);
 }
 
 int check_algorithms(wick_device *device, int number)

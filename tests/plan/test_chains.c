@@ -1,4 +1,5 @@
 /* Where a chain must end, so that slices never become gradient accumulation. */
+#include "layers/ops.h"
 #include "plan/schedule.h"
 #include "support/check.h"
 #include "support/network.h"
@@ -52,12 +53,29 @@ static void a_chain_does_not_zigzag_between_two_resolutions(void **state)
     assert_int_equal(most_in_one_chain(layers, "maxpool_backward"), 1);
 }
 
+/* A dense layer's own statistics have no running ones beside them, and as many rows as this batch.
+ */
+static void a_pass_that_takes_statistics_joins_no_chain_in_a_batch_of_two(void **state)
+{
+    const char *layers = "c: conv out=64 kernel=1\nbatchnorm\nd: conv out=64 kernel=1\n"
+                         "concat in=c,d\nbatchnorm";
+    wick_graph *graph = wick_graph_new(WICK_FP32, WICK_TRAINING);
+    const network net = network_from_text(graph, layers, wick_shape_images(2, 4, 16, 16));
+    wick_backward(graph, net.loss);
+    assert_ok(wick_graph_rewrite(graph, WICK_STAGE_FUSE | WICK_STAGE_FUSE_ALWAYS));
+    const wick_node *conv = layer_output(graph, "d")->producer;
+    assert_non_null(conv->outputs[WICK_CONV_OUT_STATISTICS]);
+    assert_int_equal(wick_chain_of(conv).batch, 0);
+    wick_graph_free(graph);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_chain_takes_in_any_number_of_ops_at_one_resolution),
         cmocka_unit_test(a_chain_does_not_go_down_twice),
         cmocka_unit_test(a_chain_does_not_zigzag_between_two_resolutions),
+        cmocka_unit_test(a_pass_that_takes_statistics_joins_no_chain_in_a_batch_of_two),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,6 +17,11 @@
 #define PROJECTING                                                                                 \
     "conv out=8 kernel=3 stride=2 pad=1\n conv out=72 kernel=1 bias=false\n main: batchnorm\n"     \
     "conv in=s out=72 kernel=1 stride=2 bias=false\n side: batchnorm\n add in=main,side\n relu\n"
+#define PROJECTION(from, stride, out, name)                                                        \
+    "conv out=16 kernel=1 bias=false\n conv out=16 kernel=3 pad=1 bias=false stride=" #stride "\n" \
+    "conv out=" #out " kernel=1 bias=false\n " name "m: batchnorm\n"                               \
+    "conv in=" from " out=" #out " kernel=1 bias=false stride=" #stride "\n" name                  \
+    "s: batchnorm\n add in=" name "m," name "s\n " name ": relu\n"
 
 typedef struct {
     const char *layers;
@@ -29,6 +34,7 @@ static const example examples[] = {
     {"s: conv out=8 kernel=1\n" NORMED(48) "relu6\n p: conv out=8 kernel=1\n add in=p,s\n" NORMED(
          136) "hardswish\n conv out=24 kernel=1\n" NORMED(144) "silu",
      3},
+    {"conv out=8 kernel=2\n t: relu\n" PROJECTION("t", 1, 64, "a") PROJECTION("a", 2, 128, "b"), 4},
     {NORMED(64) "tanh", 1, .mean = 100},
 };
 

@@ -14,6 +14,7 @@ typedef struct {
     const char *kept_gradient; /* one whose output's gradient is */
     const char *frozen;        /* the start of the names of weights that are not learned */
     bool fixed_statistics, inference;
+    bool late;                                    /* the rule is among those that follow planning */
     enum { UNFOLDED, FOLDED, POINTWISE } folding; /* how far the costs let it go */
 } example;
 
@@ -22,10 +23,16 @@ typedef struct {
 #define POOL "p: maxpool kernel=3 stride=2 pad=1\n"
 #define RESIDUAL NORM "s: add in=n,c\n r: relu\n"
 #define FORK STEM "a: conv out=8 kernel=1\n b: conv in=c out=8 kernel=3 pad=1\n concat in=a,b\n"
+#define UP(out) "maxpool kernel=2\n u: conv_transpose out=" #out " kernel=2 stride=2\n"
+#define SKIP(out) NORM "r: relu\n" UP(out) "concat in=u,r"
+#define DENSE NORM "relu\n d: conv out=4 kernel=1\n j: concat in=c,d\n"
 #define WIDEN "w: conv out=16 kernel=1 bias=false\n n: batchnorm\n"
 #define WIDE "c: conv out=16 kernel=1\n conv out=8 kernel=3 pad=1\n" WIDEN
 #define BLOCK WIDE "add in=n,c\n r: relu\n"
 #define SIDE(stride) "conv in=c out=16 kernel=1 bias=false stride=" #stride "\n m: batchnorm\n"
+#define HALVING(out)                                                                               \
+    BLOCK "conv out=8 kernel=1\n a: conv out=" #out " kernel=3 stride=2 pad=1\n"                   \
+          "conv in=r out=" #out " kernel=1 stride=2 bias=false\n b: batchnorm\n add in=a,b\n"
 #define FOLDS "fold_statistics=1 batchnorm=0 batchnorm_sums=0"
 
 static const example examples[] = {
@@ -78,6 +85,11 @@ static const example examples[] = {
     {"folded conv + add + activation", "conv out=8 kernel=3 groups=8\n batchnorm\n hardswish",
      "batchnorm=0 activation=0", .inference = true, .folding = FOLDED},
 
+    {"two folded branches", STEM WIDEN SIDE(1) "add in=n,m\n relu", "pointwise=1 conv=2",
+     .folding = POINTWISE},
+    {"two folded branches", STEM WIDEN SIDE(1) "add in=m,n\n relu", "pointwise=1 conv=3",
+     .kept = "m", .folding = POINTWISE},
+
     {"folded data gradient", STEM WIDEN "p: conv out=8 kernel=1\n add in=p,c",
      "pointwise_data_gradient=1 add=1", .folding = POINTWISE},
 
@@ -89,6 +101,12 @@ static const example examples[] = {
     {"data gradient + relu of a folded conv", BLOCK "conv out=8 kernel=3", "relu_backward=1",
      .folding = POINTWISE},
     {"data gradient + relu of a folded conv", BLOCK "conv out=8 kernel=1", "relu_backward=1",
+     .kept_gradient = "r", .folding = POINTWISE},
+
+    {"strided shortcut, backward", HALVING(24), "avgpool=1 avgpool_backward=0",
+     .folding = POINTWISE},
+    {"strided shortcut, backward", HALVING(16), "conv_data_gradient=4", .folding = POINTWISE},
+    {"strided shortcut, backward", HALVING(24), "avgpool=1 avgpool_backward=1",
      .kept_gradient = "r", .folding = POINTWISE},
 
     {"batchnorm + centre", STEM "batchnorm\n relu\n" WIDEN, "batchnorm=0", .folding = FOLDED},
@@ -181,10 +199,15 @@ static const example examples[] = {
     {"bias gradient", STEM "relu", "bias_gradient=1"},
     {"bias gradient", STEM POOL, "bias_gradient=1"},
     {"bias gradient", STEM "tanh", "bias_gradient=1"},
+    {"bias gradient", FORK, "bias_gradient=2"},
     {"bias gradient", STEM "dropout", "bias_gradient=2"},
     {"bias gradient", STEM "d: conv in=input out=8 kernel=1\n add in=c,d\n relu",
      "bias_gradient=2"},
 
+    {"data gradient + add",
+     STEM
+     "a: conv out=8 kernel=3 stride=2 pad=1\n b: conv in=c out=8 kernel=1 stride=2\n add in=a,b",
+     "add=1"},
     {"data gradient + add", FORK, "add=0"},
     {"data gradient + add", STEM "a: conv out=8 kernel=1\n add in=a,c", "add=1"},
     {"data gradient + add", STEM "a: tanh\n b: gelu in=c\n concat in=a,b", "add=1"},
@@ -192,11 +215,42 @@ static const example examples[] = {
     {"batchnorm's gradient + add", RESIDUAL, "add=0"},
     {"batchnorm's gradient + add", NORM "s: silu\n add in=s,c", "add=2"},
 
-    {"batchnorm + concat", NORM "r: relu\n batchnorm in=c\n s: relu\n concat in=r,s",
-     "batchnorm_concat=1 concat=0 batchnorm=0"},
-    {"batchnorm + concat", NORM "r: relu\n m: batchnorm in=c\n concat in=r,m", "concat=1"},
-    {"batchnorm + concat", NORM "m: batchnorm in=c\n concat in=n,m", "concat=1", .kept = "m"},
-    {"batchnorm + concat", NORM "concat in=n,n", "concat=1"},
+    {"maxpool's gradient + add", STEM "p: maxpool kernel=3 stride=1 pad=1\n mul in=p,c",
+     "maxpool_backward_add=1 maxpool_backward=0 add=0"},
+    {"maxpool's gradient + add", STEM "p: maxpool kernel=3 stride=1 pad=1\n add in=p,c",
+     "maxpool_backward_add=1"},
+
+    {"batchnorm or bias + concat", NORM "r: relu\n batchnorm in=c\n s: relu\n concat in=r,s",
+     "affine_concat=1 concat=0 batchnorm=0"},
+    {"batchnorm or bias + concat", NORM "r: relu\n m: batchnorm in=c\n concat in=r,m",
+     "concat=0 batchnorm=1"},
+    {"batchnorm or bias + concat", NORM "m: batchnorm in=c\n concat in=n,m", "batchnorm=1",
+     .kept = "m"},
+    {"batchnorm or bias + concat", NORM "concat in=n,n", "concat=0 batchnorm=0"},
+    {"batchnorm or bias + concat", NORM "t: tanh\n m: batchnorm\n concat in=m,n,t",
+     "concat=0 batchnorm=1"},
+    {"batchnorm or bias + concat", STEM UP(3) "concat in=u,c", "add_bias=0 concat=0"},
+    {"batchnorm or bias + concat", STEM UP(8) "concat in=u,c", "add_bias=1 concat=1", .kept = "u"},
+
+    {"batchnorm + concat and maxpool", SKIP(8), "batchnorm=0 batchnorm_pool=1 add_bias=0"},
+    {"batchnorm + concat and maxpool", SKIP(8), "batchnorm=0 maxpool=0", .inference = true},
+    {"batchnorm + concat and maxpool", SKIP(8), "batchnorm=1", .kept = "r"},
+    {"batchnorm + concat and maxpool", SKIP(8), "batchnorm=1", .kept_gradient = "r"},
+    {"batchnorm + concat and maxpool", NORM "r: relu\n" POOL, "batchnorm=1", .kept_gradient = "r"},
+
+    {"concat + statistics", DENSE "batchnorm", "batchnorm_join_channels=1", .late = true},
+    {"concat + statistics", DENSE "batchnorm eps=0.1", "batchnorm_join_channels=0", .late = true},
+    {"concat + statistics", FORK "batchnorm", "batchnorm_join_channels=0", .late = true},
+
+    {"concat + batchnorm", DENSE "batchnorm\n relu", "concat_batchnorm=1 concat=0", .late = true},
+    {"concat + batchnorm", DENSE "batchnorm", "concat=0", .fixed_statistics = true, .late = true},
+    {"concat + batchnorm", DENSE "batchnorm", "concat=0", .kept = "j", .late = true},
+    {"concat + batchnorm", DENSE "t: tanh\n m: batchnorm in=j\n mul in=m,t", "concat=1",
+     .late = true},
+    {"concat + batchnorm", FORK "batchnorm", "concat=1", .late = true},
+
+    {"slice + maxpool's gradient", SKIP(8), "slice=1 add=0 bias_gradient=2", .late = true},
+    {"slice + maxpool's gradient", SKIP(4), "slice=2 add=0", .late = true},
 
     {"slice + batchnorm's gradient", NORM "concat in=c,n", "slice=1"},
     {"slice + batchnorm's gradient", NORM "relu\n d: conv out=16 kernel=1\n concat in=d,c",
@@ -315,10 +369,11 @@ static void fused_graphs_have_the_expected_ops_and_results(void **state)
     for (const example *e = examples; e < examples + WICK_LENGTH(examples); e++) {
         if (e->folding == POINTWISE && !always_pays(runtime->device).pointwise_depth)
             continue; /* a GPU has those kernels only in 16 bits, where test_fold.c runs them */
-        outcome expected[16];
-        outcome actual[16];
+        outcome expected[32];
+        outcome actual[32];
         const int count = run(e, 0, expected);
-        assert_int_equal(run(e, WICK_STAGE_FUSE | WICK_STAGE_REUSE, actual), count);
+        const unsigned late = e->late ? WICK_STAGE_FUSE_ALWAYS : 0;
+        assert_int_equal(run(e, WICK_STAGE_FUSE | WICK_STAGE_REUSE | late, actual), count);
         for (int i = 0; i < count; i++)
             check_close(e, actual[i], expected[i]);
     }

@@ -116,7 +116,7 @@ static void activations_and_pooling_join_their_passes(void **state)
         {CONV "r: relu\n d: " CONV "add in=r,d", {0, 0, 0, 0, 2}, 0},
         {CONV "relu\n avgpool kernel=2", {1, 0, 0, 0, 1}, 0},
         {CONV "relu\n maxpool kernel=3 stride=2 ceil=true", {0, 0, 1, 1, 1}, 0},
-        {"c: " CONV "p: maxpool kernel=3 stride=1 pad=1\n add in=c,p", {0, 0, 1, 1, 2}, 0},
+        {"c: " CONV "p: maxpool kernel=3 stride=1 pad=1\n add in=c,p", {0, 0, 1, 0, 2}, 0},
         {CONV "maxpool kernel=2\n batchnorm\n relu", {0, 0, 0, 0, 1}, 1},
         {CONV "r: relu\n d: " CONV "add in=r,d\n maxpool kernel=2", {0, 0, 1, 1, 1}, 1},
     };
@@ -133,6 +133,37 @@ static void activations_and_pooling_join_their_passes(void **state)
         for (int n = 0; n < net.graph->node_count; n++)
             unpooling += wick_conv_describe(net.graph->nodes[n], &conv) && conv.prologue.unpool;
         assert_int_equal(unpooling, examples[i].unpooling);
+        wick_graph_free(net.graph);
+        expect_same_results(runtime, examples[i].layers, 0);
+    }
+}
+
+static void a_first_filter_gradient_takes_batch_norms(void **state)
+{
+#define FIRST "c: conv out=8 kernel=3 pad=1 bias=false\n n: batchnorm\n"
+    static const struct {
+        const char *layers;
+        int left;
+    } examples[] = {
+        {FIRST, 0},
+        {FIRST "relu\n" CONV, 0},
+        {FIRST "relu\n maxpool kernel=3 stride=2 pad=1\n" CONV, 0},
+        {FIRST "maxpool kernel=2", 0},
+        {FIRST "relu\n maxpool kernel=3 stride=2 ceil=true", 1},
+        {FIRST "relu\n avgpool kernel=2", 1},
+        {FIRST "add in=n,c", 1},
+        {FIRST "m: conv in=c out=8 kernel=1\n concat in=n,m", 1},
+        {CONV FIRST, 1},
+        {NORM, 1},
+    };
+    for (int i = 0; i < WICK_LENGTH(examples); i++) {
+        wick_runtime *runtime = open_runtime(test_options(), UNTUNED | WICK_STAGE_FUSE_ALWAYS);
+        const network net = build(runtime, examples[i].layers, 0);
+        assert_ok(wick_graph_rewrite(net.graph, runtime->stages));
+        const int left = count_nodes(net.graph, "batchnorm_backward") +
+                         count_nodes(net.graph, "batchnorm_pool_backward");
+        if (left != examples[i].left)
+            fail_msg("%s: %d are left", examples[i].layers, left);
         wick_graph_free(net.graph);
         expect_same_results(runtime, examples[i].layers, 0);
     }
@@ -209,6 +240,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TUNING_TEST(each_rule_fires_on_its_pattern_alone),
         TUNING_TEST(activations_and_pooling_join_their_passes),
+        TUNING_TEST(a_first_filter_gradient_takes_batch_norms),
         TUNING_TEST(an_activation_joins_its_pass_if_nothing_reads_its_input),
         TUNING_TEST(only_a_faster_and_right_algorithm_is_taken),
         TUNING_TEST(a_deterministic_step_does_not_go_by_time),

@@ -33,7 +33,7 @@ typedef struct {
     bool scrambled; /* it runs a random schedule instead of the planner's */
 } experiment;
 
-static int recomputed_ops, side_stream_ops, scratch_blocks;
+static int recomputed_ops, recomputed_statistics, side_stream_ops, scratch_blocks;
 static struct {
     int plans, uneven, recomputed, norms, sums, beside_dropout;
 } sliced;
@@ -72,6 +72,9 @@ static void check_blocks(const wick_plan *plan, int seed)
     }
     for (int t = 0; t < plan->instruction_count; t++) {
         recomputed_ops += plan->instructions[t].recomputed;
+        WICK_FOR_OUTPUTS (output, plan->instructions[t].node)
+            recomputed_statistics += plan->instructions[t].recomputed &&
+                                     wick_is_byproduct(plan->instructions[t].node, output);
         side_stream_ops += plan->instructions[t].side_stream;
     }
 }
@@ -269,6 +272,22 @@ static void recomputation_changes_no_bit(void **state)
     assert_true(recomputed_ops > 0);
 }
 
+/* The outcome has the running statistics, which a second run must not move again. */
+static void a_pass_that_takes_statistics_can_be_recomputed(void **state)
+{
+    const unsigned stages = LAYOUT | WICK_STAGE_FUSE | WICK_STAGE_FUSE_ALWAYS;
+    more_samples = 33;
+    for (int seed = 0; seed < 2 * seed_count(8); seed++) {
+        if (optimizers[seed % WICK_LENGTH(optimizers)].rule == WICK_ADAMW)
+            continue;
+        const outcome expected = conduct((experiment){seed, stages});
+        const outcome actual = conduct((experiment){seed, stages, .scrambled = true});
+        assert_true(outcome_error(actual, expected) < 1e-5); /* it may have slices too */
+        free(expected.values);
+    }
+    assert_true(recomputed_statistics > 0);
+}
+
 static void the_side_stream_may_run_early_or_late(void **state)
 {
     const unsigned stages = LAYOUT | WICK_STAGE_OVERLAP;
@@ -421,7 +440,7 @@ static int set_up(void **state)
     runtime = open_runtime(test_options(), 0);
     whole_limit = runtime->options.memory_limit;
     mock_algorithms(runtime, algorithms);
-    recomputed_ops = side_stream_ops = scratch_blocks = more_samples = 0;
+    recomputed_statistics = recomputed_ops = side_stream_ops = scratch_blocks = more_samples = 0;
     written_layers = NULL;
     folds = false;
     memset(&sliced, 0, sizeof sliced);
@@ -441,6 +460,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(sharing_memory_changes_no_bit),
         TEST(recomputation_changes_no_bit),
+        TEST(a_pass_that_takes_statistics_can_be_recomputed),
         TEST(the_side_stream_may_run_early_or_late),
         cmocka_unit_test(nothing_overwrites_what_the_side_stream_may_still_read),
         TEST(all_stages_together_match_the_unplanned_run),

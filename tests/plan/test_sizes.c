@@ -114,7 +114,10 @@ static void a_gpu_on_paper_folds_batch_norm(void **state)
     wick_step step;
     assert_ok(wick_step_build(&runtime, &spec, &step));
     assert_ok(wick_graph_rewrite(step.graph, runtime.stages));
-    assert_true(count_nodes(step.graph, "centre") > 0 && count_nodes(step.graph, "pointwise") > 0);
+    assert_true(count_nodes(step.graph, "centre") > 0);
+    assert_int_equal(count_nodes(step.graph, "pointwise"), 3 + 4 + 6);
+    /* Only the classifier's: the shortcuts' gradients are stored without their zeros. */
+    assert_int_equal(count_nodes(step.graph, "avgpool_backward"), 1);
     wick_step_free(&step);
     wick_model_free(model);
 }
@@ -135,8 +138,8 @@ static void batch_norm_folds_only_in_large_batches(void **state)
     const wick_runtime runtime = sizing(WICK_BF16, true);
     wick_model *model = shipped("resnet50");
     assert_int_equal(count_folds(&runtime, model, 8), 0);
-    /* The first three stages' bottlenecks, and the first shortcut. */
-    assert_int_equal(count_folds(&runtime, model, 256), 3 + 4 + 6 + 1);
+    /* The first three stages' bottlenecks, and the first two shortcuts. */
+    assert_int_equal(count_folds(&runtime, model, 256), 3 + 4 + 6 + 2);
     wick_model_free(model);
 }
 

@@ -133,6 +133,60 @@ static void a_busy_batch_warm_starts_a_far_larger_one(void **state)
     wick_runtime_close(runtime);
 }
 
+static void only_the_second_finalist_need_not_be_close(void **state)
+{
+    static const mock_algorithm close[] = {{"1", 10},    {"2", 10.1F}, {"3", 10.2F},
+                                           {"4", 10.3F}, {"5", 10.4F}, {NULL}};
+    wick_runtime *runtime = open_mock(test_options(), close);
+    runs_to_choose(runtime, 32);
+    assert_int_equal(runs_to_choose(runtime, 64), 4);
+    assert_int_equal(runs_to_choose(runtime, 128), 2); /* both batches are busy */
+    wick_runtime_close(runtime);
+}
+
+/* The lean ones are ranked at the smaller batch, and only the best that fits runs at the larger. */
+static void a_large_batch_that_lacks_scratch_runs_few_lean_algorithms(void **state)
+{
+    static const mock_algorithm listed[] = {{"a", 10, 4096},
+                                            {"b", 11, 4096},
+                                            {"c", 12, 4096},
+                                            {"slow", 40, 0, .breadth = WICK_LIST_LEAN},
+                                            {"lean", 30, 0, .breadth = WICK_LIST_LEAN},
+                                            {NULL}};
+    wick_runtime *runtime = open_mock(test_options(), listed);
+    wick_conv_desc conv = small_desc_on(runtime, WICK_FORWARD);
+    wick_algorithm chosen;
+    conv.batch = 64;
+    assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+    for (conv.batch = 150; conv.batch <= 160; conv.batch += 10) {
+        const int before = mock_seen.conv_runs;
+        assert_ok(wick_tuner_choose(runtime, &conv, NULL, 0, &chosen));
+        assert_string_equal(chosen.name, "lean");
+        assert_true(conv.batch == 150 || mock_seen.conv_runs - before == 3);
+    }
+    wick_runtime_close(runtime);
+}
+
+static void a_fused_pass_is_checked_on_part_of_the_batch_if_its_sequence_does_not_fit(void **state)
+{
+    for (int wrong = 0; wrong < 2; wrong++) {
+        const mock_algorithm listed[] = {
+            {"plain", 2}, {"fused", 1, 0, wrong ? WRONG : SOUND, .fuses = true}, {NULL}};
+        wick_runtime *runtime = open_mock(test_options(), listed);
+        wick_conv_desc conv = small_desc_on(runtime, WICK_FORWARD);
+        conv.batch = 16 + 2 * wrong; /* so that no case reads the other's cache */
+        conv.epilogue.pool = true;
+        conv.pool = (wick_window){{2, 2}, {2, 2}, {0, 0}, {1, 1}};
+        runtime->options.memory_limit =
+            runtime->allocated_bytes + wick_operand_bytes(&conv) + wick_unfused_bytes(&conv) / 2;
+        wick_algorithm chosen;
+        const wick_status status = wick_tuner_choose(runtime, &conv, NULL, 0, &chosen);
+        assert_int_equal(status == WICK_OK && strcmp(chosen.name, "fused") == 0, !wrong);
+        assert_true(wrong || chosen.ms == wick_tuner_best_ms(runtime, &conv));
+        wick_runtime_close(runtime);
+    }
+}
+
 /* Each case spoils the warm start's two finalists in some way that shows only at the larger batch.
  */
 static void all_candidates_run_unless_the_finalists_all_run_and_agree(void **state)
@@ -168,6 +222,51 @@ static void all_candidates_run_unless_the_finalists_all_run_and_agree(void **sta
         assert_int_equal(wick_algorithm_find(&all, "d")->status, WICK_ALGORITHM_OK);
         wick_runtime_close(runtime);
     }
+}
+
+/* A tight run leaves "hungry" untimed at the second batch: as a finalist, or already at the first.
+ */
+static void a_warm_start_does_not_forget_what_lacked_room(void **state)
+{
+    enum { HUNGRY = 1 << 26 };
+    static const mock_algorithm listed[] = {
+        {"hungry", 1, HUNGRY}, {"b", 11}, {"c", 20}, {"d", 30}, {NULL}};
+    for (int tight_at_first = 0; tight_at_first < 2; tight_at_first++) {
+        wick_runtime *runtime = open_mock(test_options(), listed);
+        wick_conv_desc conv = small_desc_on(runtime, WICK_FORWARD);
+        conv.height += tight_at_first; /* so that no case reads the other's cache */
+        wick_algorithm chosen;
+        if (tight_at_first)
+            runtime->options.memory_limit = HUNGRY;
+        assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+        runtime->options.memory_limit = HUNGRY;
+        conv.batch /= 2;
+        assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+        assert_string_equal(chosen.name, "b");
+        wick_runtime_close(runtime);
+
+        runtime = open_mock(test_options(), listed); /* remembers only the cache */
+        assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+        assert_string_equal(chosen.name, "hungry");
+        wick_runtime_close(runtime);
+    }
+}
+
+/* Whether another batch can guide this one depends on its timings. */
+static void a_deterministic_run_judges_a_fused_pass_at_a_fixed_batch(void **state)
+{
+    static const mock_algorithm listed[] = {{"plain", 2}, {"fused", 1, .fuses = true}, {NULL}};
+    wick_options options = test_options();
+    options.deterministic = true;
+    wick_runtime *runtime = open_mock(options, listed);
+    wick_conv_desc conv = small_desc_on(runtime, WICK_FORWARD);
+    conv.epilogue.residual = true;
+    conv.batch = 64;
+    wick_algorithm chosen;
+    assert_ok(wick_tuner_choose(runtime, &conv, NULL, INT64_MAX, &chosen));
+    conv.batch = 200;
+    assert_int_equal(wick_tuner_quick_batch(runtime, &conv), 200);
+    wick_runtime_close(runtime);
 }
 
 static void a_last_resort_is_timed_only_when_nothing_else_fits(void **state)
@@ -366,7 +465,12 @@ int main(void)
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
         TUNING_TEST(a_similar_batch_times_only_the_finalists),
         TUNING_TEST(a_busy_batch_warm_starts_a_far_larger_one),
+        TUNING_TEST(only_the_second_finalist_need_not_be_close),
+        TUNING_TEST(a_large_batch_that_lacks_scratch_runs_few_lean_algorithms),
+        TUNING_TEST(a_fused_pass_is_checked_on_part_of_the_batch_if_its_sequence_does_not_fit),
         TUNING_TEST(all_candidates_run_unless_the_finalists_all_run_and_agree),
+        TUNING_TEST(a_warm_start_does_not_forget_what_lacked_room),
+        TUNING_TEST(a_deterministic_run_judges_a_fused_pass_at_a_fixed_batch),
         TUNING_TEST(a_last_resort_is_timed_only_when_nothing_else_fits),
         TUNING_TEST(the_entry_point_takes_the_fastest_that_fits),
         TUNING_TEST(each_shape_is_tuned_once),

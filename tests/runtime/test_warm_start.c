@@ -18,58 +18,48 @@ static wick_algorithm_list ranked(const char *letters, float ms)
     return spaced(letters, ms, ms / 100);
 }
 
-static void assert_shortlist(const wick_algorithm_list *known, const char *offered,
-                             const char *kept)
+static wick_conv_desc pass_over(int64_t batch, int64_t side)
 {
-    wick_algorithm_list candidates = ranked(offered, 0);
-    wick_warm_start_shortlist((wick_warm_start){known, 64}, &candidates);
-    char letters[WICK_MAX_ALGORITHMS + 1] = "";
-    for (int i = 0; i < candidates.count; i++)
-        letters[i] = candidates.algorithms[i].name[0];
-    assert_string_equal(letters, kept);
-}
-
-static void the_shortlist_has_the_best_four_and_the_unknown_in_their_order(void **state)
-{
-    wick_algorithm_list known = ranked("abcdefghij", 1);
-    assert_shortlist(&known, "fexdcba", "xdcba");
-    assert_shortlist(NULL, "fexdcba", "fexdcba");
-    known.algorithms[0].status = WICK_ALGORITHM_UNTIMED;
-    assert_shortlist(&known, "abcdef", "abcde");
-}
-
-static void only_the_second_need_not_be_close(void **state)
-{
-    const wick_algorithm_list far = spaced("abcd", 1, 5);
-    assert_shortlist(&far, "dcba", "ba");
-    const wick_algorithm_list nearer = spaced("abcd", 1, 0.04F);
-    assert_shortlist(&nearer, "dcba", "cba");
-}
-
-static void four_remain_when_the_known_best_are_not_offered(void **state)
-{
-    const wick_algorithm_list known = ranked("abcdefghij", 1);
-    assert_shortlist(&known, "jihgf", "ihgf");
-    assert_shortlist(&known, "ja", "ja");
+    return (wick_conv_desc){.batch = batch,
+                            .channels = 64,
+                            .height = side,
+                            .width = side,
+                            .out_channels = 64,
+                            .groups = 1,
+                            .window = {{1, 1}, {1, 1}, {0, 0}, {1, 1}}};
 }
 
 static void only_a_busy_batch_warm_starts_one_that_is_not_similar(void **state)
 {
     static const struct {
-        int64_t known_batch, batch;
+        int64_t known_batch, batch, side;
         float ms;
         bool suits;
-    } cases[] = {{8, 4, 1, true},          {8, 16, 0.001F, true}, {8, 17, 1, false},
-                 {64, 9000, 1, true},      {63, 9000, 1, false},  {64, 9000, 0.01F, false},
-                 {9000, 4499, 100, false}, {64, 64, 1, false}};
+    } cases[] = {{8, 4, 7, 1, true},       {8, 16, 7, 0.001F, true}, {8, 17, 7, 1, false},
+                 {64, 9000, 7, 1, true},   {63, 9000, 7, 1, false},  {64, 9000, 7, 0.01F, false},
+                 {9000, 64, 7, 100, true}, {9000, 64, 7, 1, false},  {256, 16, 7, 1, false},
+                 {256, 16, 64, 1, true},   {64, 64, 7, 1, false}};
     for (int i = 0; i < WICK_LENGTH(cases); i++) {
         const wick_algorithm_list known = ranked("ab", cases[i].ms);
+        const wick_conv_desc conv = pass_over(cases[i].batch, cases[i].side);
         assert_int_equal(
-            wick_warm_start_suits((wick_warm_start){&known, cases[i].known_batch}, cases[i].batch),
+            wick_warm_start_suits((wick_warm_start){&known, cases[i].known_batch}, &conv),
             cases[i].suits);
     }
     const wick_algorithm_list none = ranked("", 1);
-    assert_false(wick_warm_start_suits((wick_warm_start){&none, 64}, 65));
+    const wick_conv_desc conv = pass_over(65, 7);
+    assert_false(wick_warm_start_suits((wick_warm_start){&none, 64}, &conv));
+}
+
+static void only_a_long_pass_over_many_images_is_rehearsed(void **state)
+{
+    static const int64_t cases[][3] = {
+        {511, 112, 0}, {512, 112, 128}, {9000, 112, 128}, {9000, 28, 1024}, {4000, 28, 0}};
+    for (int i = 0; i < WICK_LENGTH(cases); i++) {
+        const wick_conv_desc conv = pass_over(cases[i][0], cases[i][1]);
+        assert_int_equal(wick_warm_start_rehearsal((wick_peak){1e15, 3e12, 0}, &conv), cases[i][2]);
+        assert_int_equal(wick_warm_start_rehearsal((wick_peak){0}, &conv), 0);
+    }
 }
 
 static void expected_times_grow_with_the_batch(void **state)
@@ -83,9 +73,7 @@ static void expected_times_grow_with_the_batch(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_shortlist_has_the_best_four_and_the_unknown_in_their_order),
-        cmocka_unit_test(only_the_second_need_not_be_close),
-        cmocka_unit_test(four_remain_when_the_known_best_are_not_offered),
+        cmocka_unit_test(only_a_long_pass_over_many_images_is_rehearsed),
         cmocka_unit_test(only_a_busy_batch_warm_starts_one_that_is_not_similar),
         cmocka_unit_test(expected_times_grow_with_the_batch),
     };

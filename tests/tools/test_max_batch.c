@@ -84,24 +84,22 @@ static void time_on(const point *curve, int64_t batch, uint64_t seed, wick_batch
     wick_search_record(search, &(wick_measurement){batch, .images_per_s = noise / time});
 }
 
-static void noisy_timings_hardly_move_the_largest_fast_batch(void **state)
+static void noisy_timings_do_not_move_the_largest_fast_batch(void **state)
 {
     (void)state;
     enum { POINTS = 4 };
     static const struct {
         point curve[POINTS];
-        int64_t crossing; /* of 85% of the best speed */
-        int64_t spread;   /* that noise of 0.3% may cause */
+        int64_t expected; /* the last multiple before 85% of the best speed */
+        int64_t or_else;  /* if one is within the noise of that */
     } cases[] = {/* vgg16, and resnet50 without annealing, whose steep end is the harder case. */
-                 {{{540, 1}, {1408, 1.135}, {1844, 1.178}, {2334, 1.332}}, 1828, 64},
-                 {{{300, 1}, {600, 1.06}, {1327, 1.141}, {2207, 1.454}}, 1426, 128},
+                 {{{540, 1}, {1408, 1.135}, {1844, 1.178}, {2334, 1.332}}, 1792, 1664},
+                 {{{300, 1}, {600, 1.06}, {1327, 1.141}, {2207, 1.454}}, 1408},
                  /* Made up: one that slows at once, and one that only lacks scratch at the end. */
-                 {{{300, 1}, {500, 1.15}, {700, 1.2}, {2000, 1.3}}, 605, 64},
-                 {{{1000, 1}, {1001, 1}, {1002, 1.4}, {1003, 1.5}}, 1001, 0}};
+                 {{{300, 1}, {500, 1.15}, {700, 1.2}, {2000, 1.3}}, 576},
+                 {{{1000, 1}, {1001, 1}, {1002, 1.4}, {1003, 1.5}}, 992}};
     for (int i = 0; i < WICK_LENGTH(cases); i++) {
         const point *curve = cases[i].curve;
-        int64_t least = INT64_MAX;
-        int64_t most = 0;
         for (uint64_t seed = 0; seed < 100; seed++) {
             wick_batch_search search = {.unrecomputed_batch = curve[0].batch,
                                         .largest.batch = curve[POINTS - 1].batch};
@@ -109,11 +107,9 @@ static void noisy_timings_hardly_move_the_largest_fast_batch(void **state)
             for (int64_t batch = search.largest.batch; batch;
                  batch = wick_search_next_batch(&search))
                 time_on(curve, batch, seed, &search);
-            least = wick_min(least, search.largest_fast.batch);
-            most = wick_max(most, search.largest_fast.batch);
+            if (search.largest_fast.batch != cases[i].or_else)
+                assert_int_equal(search.largest_fast.batch, cases[i].expected);
         }
-        assert_in_range(most, least, least + cases[i].spread);
-        assert_in_range(least, cases[i].crossing * 8 / 10, cases[i].crossing);
     }
 }
 
@@ -253,7 +249,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_figures_agree_with_each_other),
-        cmocka_unit_test(noisy_timings_hardly_move_the_largest_fast_batch),
+        cmocka_unit_test(noisy_timings_do_not_move_the_largest_fast_batch),
         cmocka_unit_test(smaller_stored_images_change_no_size),
         cmocka_unit_test(each_policy_fits_at_least_as_much),
         cmocka_unit_test(a_plan_on_paper_gives_the_device_s_own_batch),

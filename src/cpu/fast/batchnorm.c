@@ -85,12 +85,6 @@ static wick_status batchnorm(wick_device *device, const wick_call *call)
 }
 WICK_FAST_KERNEL(batchnorm);
 
-static wick_status batchnorm_concat(wick_device *device, const wick_call *call)
-{
-    return wick_norm_each_part(device, call, batchnorm);
-}
-WICK_FAST_KERNEL(batchnorm_concat);
-
 /* Both ops of the gradient start from the same g: one sums it, and the other makes dx. */
 WICK_INLINE void pass_back(const wick_call *call, wick_strip strip, bool sums,
                            wick_activation_params f)

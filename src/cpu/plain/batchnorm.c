@@ -98,12 +98,6 @@ static wick_status batchnorm(wick_device *device, const wick_call *call)
 }
 WICK_CPU_KERNEL(batchnorm);
 
-static wick_status batchnorm_concat(wick_device *device, const wick_call *call)
-{
-    return wick_norm_each_part(device, call, batchnorm);
-}
-WICK_CPU_KERNEL(batchnorm_concat);
-
 static wick_status batchnorm_pool(wick_device *device, const wick_call *call)
 {
     (void)device;

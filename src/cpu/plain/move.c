@@ -73,7 +73,12 @@ static wick_status slice(wick_device *device, const wick_call *call)
     for (int64_t row = 0; row < wick_shape_rows(y); row++)
         memcpy((float *)call->out[0].data + row * y.c, x + row * call->in[0].shape.c,
                (size_t)y.c * sizeof *x);
-    return WICK_OK;
+    if (!call->out[1].data)
+        return WICK_OK;
+    const wick_buffer in[WICK_INPUT_SLOTS] = {call->out[0]};
+    const wick_buffer out[WICK_OUTPUT_SLOTS] = {call->out[1]};
+    const wick_call sum = {NULL, in, out, 1, 1, .op = "bias_gradient"};
+    return wick_device_call(device, sum.op, &sum);
 }
 WICK_CPU_KERNEL(slice);
 

@@ -210,12 +210,6 @@ static wick_status launch_normalise(wick_device *device, const wick_call *call)
 }
 WICK_GPU_KERNEL(batchnorm, launch_normalise);
 
-static wick_status launch_concat(wick_device *device, const wick_call *call)
-{
-    return wick_norm_each_part(device, call, launch_normalise);
-}
-WICK_GPU_KERNEL(batchnorm_concat, launch_concat);
-
 /* dy, passed back through the activation, whose input was batchnorm(x) + `residual`. */
 template <bool ANY, int V>
 DEVICE_FUNCTION pack<float, V> through_activation(wick_activation_params f, const line<V> *forward,

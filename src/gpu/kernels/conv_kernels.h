@@ -46,10 +46,14 @@ static inline bool wick_pair_is(wick_pair pair, int both)
     return pair.height == both && pair.width == both;
 }
 
-/* The same on Hopper, for stride 1 in 16 bits: the forward pass or the data gradient, */
+/* The same on Hopper, in 16 bits: the forward pass or the data gradient, */
 int64_t wick_gpu_hopper_scratch(const wick_gpu *gpu, const wick_conv_desc *conv);
 wick_status wick_gpu_hopper_conv(wick_gpu *gpu, const wick_conv_desc *conv,
                                  const wick_conv_buffers *operands, void *scratch);
+/* the op pointwise or pointwise_data_gradient, as that pass, */
+bool wick_gpu_hopper_takes_pointwise(const wick_gpu *gpu, wick_conv_pass pass,
+                                     const wick_call *call);
+wick_status wick_gpu_hopper_pointwise(wick_gpu *gpu, wick_conv_pass pass, const wick_call *call);
 /* and the gradient of a 3x3 filter. */
 int64_t wick_gpu_hopper_filter_scratch(const wick_gpu *gpu, const wick_conv_desc *conv);
 wick_status wick_gpu_hopper_filter_gradient(wick_gpu *gpu, const wick_conv_desc *conv,

@@ -4,6 +4,7 @@
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <type_traits>
 
 #define WICK_FORMULA static inline __host__ __device__
 /* With the C library's functions, an activation would take longer than reading its input. */
@@ -20,6 +21,10 @@
 #define UNROLLED _Pragma("unroll")
 
 enum { THREADS = 256, WARP = 32 };
+
+/* Two values in a word, which one instruction adds or compares. */
+template <typename T>
+using two = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
 
 /* WICK_GPU_KERNEL(relu, launch_relu); makes a launcher the kernel of the op with that name. */
 #define WICK_GPU_KERNEL(op, launcher)                                                              \

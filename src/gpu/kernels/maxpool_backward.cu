@@ -3,6 +3,7 @@
  * The padded input is cut into patches one stride in size. A thread writes one patch of dx, from
  * the few windows that reach it, so nothing is written twice and no atomics are needed. */
 #include "gpu/kernels/maxpool.cuh"
+#include "ops/concat.h"
 
 typedef struct {
     matrix size;
@@ -13,13 +14,15 @@ typedef struct {
     const void *dy, *argmax;
     void *dx, *dbias;
     bool wide_argmax;
+    const void *addend; /* may be NULL, or have more packs in a row than dx */
+    int64_t addend_packs;
 } operands;
 
-/* Where a thread is: its patch, and its pack's index at the start of that image in x and in y. */
+/* Where a thread is: its patch, and its pack's index where that image starts in each tensor. */
 typedef struct {
     wick_pair kernel, stride;
     pixel patch;
-    int64_t x_start, y_start;
+    int64_t x_start, y_start, addend_start;
 } position;
 
 template <int V>
@@ -76,6 +79,7 @@ struct carried {
     pack<float, V> slope;
     line<V> backward;
     pack<float, V> sums;
+    bool adds;
 };
 
 /* Writes SIDE by SIDE cells of a patch, from (r, s) on. All loads come before any store. */
@@ -90,11 +94,13 @@ DEVICE_FUNCTION void write_cells(const operands *p, carried<V> *state, const pos
     stored<T, V> cells[SIDE * SIDE] = {};
     UNROLLED
     for (int k = 0; k < SIDE * SIDE; k++) {
-        offsets[k] =
-            (clamp(top + k / SIDE, in.height) * in.width + clamp(left + k % SIDE, in.width)) *
-            (int)p->size.packs;
+        const int cell =
+            clamp(top + k / SIDE, in.height) * in.width + clamp(left + k % SIDE, in.width);
+        offsets[k] = cell * (int)p->size.packs;
         if (state->normalised)
             cells[k] = fetch<T, V>(p->norm.x, at->x_start + offsets[k]);
+        else if (state->adds)
+            cells[k] = fetch<T, V>(p->addend, at->addend_start + cell * p->addend_packs);
     }
     UNROLLED
     for (int k = 0; k < SIDE * SIDE; k++) {
@@ -104,6 +110,8 @@ DEVICE_FUNCTION void write_cells(const operands *p, carried<V> *state, const pos
         for (int i = 0; i < V; i++) {
             if (state->normalised)
                 dx.at[i] = state->slope.at[i] * dx.at[i] + line_at(&state->backward, i, x.at[i]);
+            else if (state->adds)
+                dx.at[i] += x.at[i];
             else
                 state->sums.at[i] += dx.at[i];
         }
@@ -122,21 +130,26 @@ DEVICE_FUNCTION void write_patches(const operands *p, carried<V> *state)
     FOR_EACH_PIXEL (patch, has_column(p->size) ? p->images : 0, p->patches) {
         /* Backwards, so that the convolution after it starts on what the cache holds. */
         const int64_t image = p->images - 1 - patch.image;
-        const position at = {either(KERNEL, p->pool.kernel), either(STRIDE, p->pool.stride), patch,
+        const position at = {either(KERNEL, p->pool.kernel),
+                             either(STRIDE, p->pool.stride),
+                             patch,
                              image_start(p->size, image, p->pool.in),
-                             image_start(p->size, image, p->pool.out)};
+                             image_start(p->size, image, p->pool.out),
+                             image * p->pool.in.height * p->pool.in.width * p->addend_packs +
+                                 my_column(p->size)};
         for (int r = 0; r < at.stride.height; r += SIDE)
             for (int s = 0; s < at.stride.width; s += SIDE)
                 write_cells<T, V, SIDE>(p, state, &at, r, s);
     }
 }
 
-template <typename T, int V, int KERNEL, int STRIDE>
+template <typename T, int V, int KERNEL, int STRIDE, bool ADDS = false>
 COLUMN_KERNEL maxpool_backward_kernel(operands p)
 {
     carried<V> state = {};
+    state.adds = ADDS;
     write_patches<T, V, KERNEL, STRIDE>(&p, &state);
-    if (p.dbias && sum_in_grid(&state.sums, p.size))
+    if (!ADDS && p.dbias && sum_in_grid(&state.sums, p.size))
         store<float, V>(p.dbias, my_column(p.size), state.sums);
 }
 
@@ -151,7 +164,7 @@ COLUMN_KERNEL batchnorm_pool_backward_kernel(operands p)
 
 static wick_status launch(wick_device *device, const wick_call *call, const wick_buffer *dy,
                           const wick_buffer *argmax, const wick_pool_params *params,
-                          const wick_batchnorm_params *norm)
+                          const wick_batchnorm_params *norm, wick_buffer addend = {})
 {
     const float row_weight = norm ? wick_norm_row_weight(norm) : 0;
     const wick_buffer *dx = &call->out[0];
@@ -172,10 +185,15 @@ static wick_status launch(wick_device *device, const wick_call *call, const wick
                         argmax->data,
                         dx->data,
                         call->out[1].data,
-                        argmax->type == WICK_INT32};
+                        argmax->type == WICK_INT32,
+                        addend.data,
+                        addend.shape.c / (packed ? WIDE : 1)};
     if (norm)
         WITH_WINDOW(&pool, dx->type, packed,
                     RUN_COLUMNS(columns, batchnorm_pool_backward_kernel<T, V, KERNEL, STRIDE>)(p));
+    else if (p.addend)
+        WITH_WINDOW(&pool, dx->type, packed,
+                    RUN_COLUMNS(columns, maxpool_backward_kernel<T, V, KERNEL, STRIDE, true>)(p));
     else
         WITH_WINDOW(&pool, dx->type, packed,
                     RUN_COLUMNS(columns, maxpool_backward_kernel<T, V, KERNEL, STRIDE>)(p));
@@ -188,6 +206,15 @@ static wick_status launch_maxpool_backward(wick_device *device, const wick_call 
                   NULL);
 }
 WICK_GPU_KERNEL(maxpool_backward, launch_maxpool_backward);
+
+static wick_status launch_maxpool_backward_add(wick_device *device, const wick_call *call)
+{
+    const wick_unpool_add_params *params = (const wick_unpool_add_params *)call->params;
+    wick_buffer addend = call->in[WICK_UNPOOL_ADDEND];
+    addend.data = (char *)addend.data + params->first_channel * wick_type_bytes(addend.type);
+    return launch(device, call, &call->in[0], &call->in[1], &params->pool, NULL, addend);
+}
+WICK_GPU_KERNEL(maxpool_backward_add, launch_maxpool_backward_add);
 
 static wick_status launch_batchnorm_pool_backward(wick_device *device, const wick_call *call)
 {

@@ -1,4 +1,4 @@
-/* The kernels of ops/move.h: flatten as a tiled transpose, concat, slice, fill and fingerprint. */
+/* The kernels of ops/move.h: flatten as a tiled transpose, pad, fill and fingerprint. */
 #include "gpu/kernels/columns.cuh"
 #include "ops/move.h"
 
@@ -55,45 +55,6 @@ static wick_status launch_flatten_backward(wick_device *device, const wick_call 
     return transpose(device, call, x.c, x.h * x.w);
 }
 WICK_GPU_KERNEL(flatten_backward, launch_flatten_backward);
-
-/* Sizes count packs. */
-template <typename T, int V>
-static __global__ void copy_columns_kernel(const T *from, int64_t from_width, T *to,
-                                           int64_t to_width, int64_t width, int64_t count)
-{
-    FOR_EACH_INDEX (index, count)
-        ((stored<T, V> *)to)[index / width * to_width + index % width] =
-            fetch<T, V>(from, index / width * from_width + index % width);
-}
-
-/* Copies all channels of the narrower of the two, at that offset in each. */
-static wick_status copy_columns(wick_device *device, const wick_buffer *from, int64_t from_offset,
-                                const wick_buffer *to, int64_t to_offset)
-{
-    const int64_t width = wick_min(from->shape.c, to->shape.c);
-    const int64_t count = wick_shape_rows(to->shape) * width;
-    WITH_PACK(to->type, from->shape.c | to->shape.c | from_offset | to_offset,
-              copy_columns_kernel<T, V><<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
-                  (const T *)from->data + from_offset, from->shape.c / V, (T *)to->data + to_offset,
-                  to->shape.c / V, width / V, count / V));
-    return launched();
-}
-
-static wick_status launch_concat(wick_device *device, const wick_call *call)
-{
-    int64_t offset = 0;
-    for (int i = 0; i < call->in_count; offset += call->in[i++].shape.c)
-        WICK_TRY(copy_columns(device, &call->in[i], 0, &call->out[0], offset));
-    return WICK_OK;
-}
-WICK_GPU_KERNEL(concat, launch_concat);
-
-static wick_status launch_slice(wick_device *device, const wick_call *call)
-{
-    const wick_slice_params *params = (const wick_slice_params *)call->params;
-    return copy_columns(device, &call->in[0], params->first_channel, &call->out[0], 0);
-}
-WICK_GPU_KERNEL(slice, launch_slice);
 
 /* Lines are counted in packs. */
 template <typename T, int V>

@@ -5,6 +5,7 @@
  * That works because a product does not mind the order of its terms, or of its columns. Both are
  * dealt to the lanes so that what a lane holds of a row is a pack. */
 #include "gpu/kernels/activation.cuh"
+#include "gpu/kernels/conv_kernels.h"
 #include "gpu/kernels/mma.cuh"
 #include "gpu/kernels/pointwise.h"
 #include "ops/pointwise.h"
@@ -24,7 +25,7 @@ enum {
 
 typedef enum { FORWARD, ACTIVATION_BACKWARD, DATA_GRADIENT } pass;
 
-/* The sum has two parts: the first input with the filter, then x with the mixing matrix. */
+/* The sum has two parts, each an input with its filter. */
 typedef struct {
     const uint4 *input;
     const uint16_t *filter;
@@ -37,7 +38,8 @@ typedef struct {
     int64_t rows;
     wick_gpu_sums partial;
     wick_activation_params f;
-    const void *bias, *addend;
+    const void *bias, *bias2, *addend;
+    int strided_width;
     void *result;
     uint8_t *mask;
     float *sums;
@@ -89,7 +91,7 @@ DEVICE_FUNCTION void load_filter(const problem *p)
 template <pass PASS>
 DEVICE_FUNCTION void load_step(const problem *p, int64_t row, int left, int step, uint4 (&a)[ROWS])
 {
-    const bool second = PASS == DATA_GRADIENT && step >= p->first.steps;
+    const bool second = PASS != ACTIVATION_BACKWARD && step >= p->first.steps;
     const int packs = second ? p->second.packs : p->first.packs;
     const int pack = (step - (second ? p->first.steps : 0)) * STEP_PACKS + threadIdx.x % 4;
     [[maybe_unused]] const uint4 *at =
@@ -217,6 +219,8 @@ static __global__ __launch_bounds__(WARPS *WARP, 1) void pointwise_kernel(const 
         ::pack<float, 2> pair = {{0, 0}};
         if (p.bias && pack < p.packs)
             pair = load<T, 2>(p.bias, pack * 4 + product % 4);
+        for (int k = 0; k < 2 && p.bias2 && pack < p.packs; k++)
+            pair.at[k] += load<T, 2>(p.bias2, pack * 4 + product % 4).at[k];
         biases[across][product][lane % 4] =
             make_float4(pair.at[0], pair.at[1], pair.at[0], pair.at[1]);
     }
@@ -234,7 +238,15 @@ static __global__ __launch_bounds__(WARPS *WARP, 1) void pointwise_kernel(const 
 
         stored<T, WIDE> others[PACKS] = {}; /* the addend, or dy */
         uint8_t bits[PACKS] = {};
-        if (p.addend) {
+        if (PASS == DATA_GRADIENT && p.strided_width) {
+            UNROLLED
+            for (int i = 0; i < PACKS; i++) {
+                const int64_t pixel =
+                    wick_pointwise_strided_pixel(row + i / 2 * 8, p.strided_width);
+                if (exists(i) && pixel >= 0)
+                    others[i] = fetch<T, WIDE>(p.addend, pixel * p.packs + first_pack + i % 2 * 4);
+            }
+        } else if (p.addend) {
             UNROLLED
             for (int i = 0; i < PACKS; i++)
                 if (exists(i))
@@ -247,7 +259,7 @@ static __global__ __launch_bounds__(WARPS *WARP, 1) void pointwise_kernel(const 
                     bits[i] = (p.mask + start)[offset(i)];
         }
         const int64_t later = top + stride + lane;
-        if (p.addend && lane < TILE_ROWS && later < p.rows)
+        if (p.addend && !p.strided_width && lane < TILE_ROWS && later < p.rows)
             prefetch((const uint4 *)p.addend + later * p.packs + tile_pack);
 
         pack<float, SUMS> c;
@@ -330,16 +342,21 @@ static part part_of(const wick_buffer *input, const wick_buffer *filter)
 template <pass PASS>
 static wick_status launch(wick_device *device, const wick_call *call)
 {
-    const wick_gpu *gpu = wick_gpu_of(device);
+    wick_gpu *gpu = wick_gpu_of(device);
     const wick_buffer *result = &call->out[0];
     if (result->type != WICK_BFLOAT16 && result->type != WICK_FLOAT16)
         return wick_fail_type(result->type);
+    const wick_conv_pass as = PASS == FORWARD ? WICK_FORWARD : WICK_DATA_GRADIENT;
+    if (PASS != ACTIVATION_BACKWARD && wick_gpu_hopper_takes_pointwise(gpu, as, call))
+        return wick_gpu_hopper_pointwise(gpu, as, call);
     problem p = {};
     p.first = part_of(&call->in[0], &call->in[WICK_POINTWISE_FILTER]);
-    p.second = part_of(&call->in[WICK_POINTWISE_X], &call->in[WICK_POINTWISE_MIXING]);
+    p.second = part_of(&call->in[WICK_POINTWISE_X2], &call->in[WICK_POINTWISE_FILTER2]);
     p.packs = (int)(result->shape.c / WIDE);
     p.f = *(const wick_activation_params *)call->params;
     p.bias = call->in[WICK_POINTWISE_BIAS].data;
+    p.bias2 = call->in[WICK_POINTWISE_BIAS2].data;
+    p.strided_width = wick_pointwise_strided_width(call);
     p.addend = call->in[WICK_POINTWISE_ADDEND].data;
     p.result = result->data;
     p.mask = (uint8_t *)(PASS == FORWARD ? call->out[1].data : call->in[WICK_POINTWISE_MASK].data);

@@ -33,6 +33,11 @@ static geometry geometry_of(const wick_gpu *gpu, const wick_conv_desc *conv)
     g.patch = {(SIDE - 1) * g.stride.height + g.kernel.height,
                (int)wick_round_up(g.lead + (SIDE - 1) * g.stride.width + g.kernel.width + 2, WIDE)};
     g.out = {(int)stored_y.h, (int)stored_y.w};
+    if (conv->prologue.norm_gradient) {
+        g.norm_kernel = conv->prologue.unpool ? conv->pool.kernel.height : 1;
+        g.windows = g.out;
+        g.out = {(int)y.h, (int)y.w};
+    }
     g.tiles = {(int)wick_divide_up(y.h, SIDE), (int)wick_divide_up(y.w, SIDE)};
     g.batch = (int)conv->batch;
     g.out_channels = (int)conv->out_channels;
@@ -77,7 +82,11 @@ bool wick_gpu_thin_fuses(const wick_conv_desc *conv)
     const int extras = epilogue->pool + epilogue->statistics + (epilogue->activation > WICK_RELU);
     if (conv->pass == WICK_FORWARD)
         return extras == 1 && (halves || !epilogue->pool);
-    return conv->prologue.unpool && halves;
+    if (!conv->prologue.norm_gradient)
+        return conv->prologue.unpool && halves;
+    const wick_window overlapping = {{3, 3}, {2, 2}, {1, 1}, {1, 1}};
+    return !conv->prologue.unpool || halves ||
+           memcmp(&conv->pool, &overlapping, sizeof overlapping) == 0;
 }
 
 /* Each block's share of the scratch, in floats: first all the filters, then all the channel sums.
@@ -108,6 +117,20 @@ int64_t wick_gpu_thin_scratch(const wick_gpu *gpu, const wick_conv_desc *conv)
            sizeof(float);
 }
 
+static norm_operands norm_of(const wick_conv_desc *conv, const wick_buffer *at)
+{
+    norm_operands norm = {};
+    norm.mean = at[WICK_SLOT_X_STATISTICS].data;
+    norm.rstd = (const float *)norm.mean + conv->out_channels;
+    norm.scale = at[WICK_SLOT_SCALE].data;
+    norm.shift = at[WICK_SLOT_SHIFT].data;
+    norm.dy = at[WICK_SLOT_Y].data;
+    norm.scale_gradient = at[WICK_SLOT_SCALE_GRADIENT].data;
+    norm.shift_gradient = at[WICK_SLOT_SHIFT_GRADIENT].data;
+    norm.row_weight = conv->prologue.norm_rows ? 1 / (float)conv->prologue.norm_rows : 0;
+    return norm;
+}
+
 template <typename T>
 static wick_status launch(wick_gpu *gpu, const wick_conv_desc *conv,
                           const wick_conv_buffers *operands, float *partials)
@@ -132,11 +155,16 @@ static wick_status launch(wick_gpu *gpu, const wick_conv_desc *conv,
             (T *)at[WICK_SLOT_Y].data);
         WICK_TRY(launched());
     } else {
-        auto kernel =
-            conv->prologue.unpool ? filter_gradient_kernel<T, 2> : filter_gradient_kernel<T, 1>;
+        const auto kernel = g.norm_kernel == 3      ? filter_gradient_kernel<T, 1, 3>
+                            : g.norm_kernel == 2    ? filter_gradient_kernel<T, 1, 2>
+                            : g.norm_kernel == 1    ? filter_gradient_kernel<T, 1, 1>
+                            : conv->prologue.unpool ? filter_gradient_kernel<T, 2>
+                                                    : filter_gradient_kernel<T, 1>;
+        if (g.norm_kernel)
+            g.norm = norm_of(conv, at);
         WICK_CUDA(cudaFuncSetAttribute(kernel, limit, gpu->shared_bytes));
         kernel<<<grid, g.groups * g.splits * WARP, bytes, gpu->queue->stream>>>(
-            g, (const uint16_t *)at[WICK_SLOT_Y].data, partials);
+            g, (const uint16_t *)at[g.norm_kernel ? WICK_SLOT_SAVED : WICK_SLOT_Y].data, partials);
         WICK_TRY(launched());
         WICK_TRY(
             sum_partials(gpu, partials, grid.x, conv->epilogue.accumulate, &at[WICK_SLOT_FILTER]));

@@ -10,9 +10,6 @@
 /* What a kernel can do beyond a bias and ReLU. */
 typedef enum { NOTHING_MORE, ANY_ACTIVATION, STATISTICS, POOL } extra;
 
-template <typename T>
-using two = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
-
 /* The pair of weights for that word of the window. */
 DEVICE_FUNCTION unsigned weights_for(const geometry *g, const uint16_t *filter, int out, int word)
 {
@@ -236,8 +233,11 @@ static __global__ __launch_bounds__(THREADS,
         lane_sums sums = {};
         if (bias)
             multiply_step<T>(ones, b, g.steps, sums);
-        multiply_rows<T>(&g, b, offsets, (const unsigned *)patch(stage) + corner / 2,
-                         pixels_apart * g.stride.width, sums);
+        const unsigned *first = (const unsigned *)patch(stage) + corner / 2;
+        if (EXTRA != POOL && g.stride.width == RGB_STRIDE_2)
+            multiply_rows<T>(&g, b, offsets, first, 8 * RGB_STRIDE_2, sums);
+        else
+            multiply_rows<T>(&g, b, offsets, first, pixels_apart * g.stride.width, sums);
         const tile near = {t.image, t.top + row, t.left + column};
         UNROLLED
         for (int part = 0; part < 2; part++) {
@@ -248,7 +248,8 @@ static __global__ __launch_bounds__(THREADS,
         }
     };
     for_each_tile(
-        &g, [&](tile t, int stage) { start_loading_patch(&g, t, patch(stage)); }, [](int) {}, work);
+        &g, [&](tile t, int stage) { start_loading_patch(&g, t, patch(stage)); }, [](tile, int) {},
+        work);
     if constexpr (EXTRA == STATISTICS)
         store_moments(&g, moments);
 }

@@ -4,7 +4,7 @@
 #ifndef WICK_GPU_KERNELS_THIN_GRADIENT_CUH
 #define WICK_GPU_KERNELS_THIN_GRADIENT_CUH
 
-#include "gpu/kernels/thin_patch.cuh"
+#include "gpu/kernels/thin_norm.cuh"
 
 enum {
     DY_ROW = OUTS + 8, /* padded, to spread the rows over the banks */
@@ -40,10 +40,7 @@ DEVICE_FUNCTION void start_loading_dy(const geometry *g, tile t, const uint16_t 
         uint16_t *to = window_in<WINDOW>(dy_tile, window);
         start_copy(to, dy + max(at, 0), at >= 0);
         if constexpr (WINDOW > 1)
-            SINCE_AMPERE("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(
-                             (unsigned)__cvta_generic_to_shared(to + DY_ROW)),
-                         "l"(g->argmax + max(at, 0))
-                         : "memory");
+            start_copy_argmax(to + DY_ROW, g->argmax + max(at, 0));
     }
 }
 
@@ -66,13 +63,13 @@ DEVICE_FUNCTION void unpool(uint16_t *dy_tile)
 }
 
 /* The bias is the weight of an input that is always 1. With BIAS, that input is the column after
- * the filter's, and `ones` says which of the lane's four that is, if any. */
+ * the filter's, and `ones` says which of the lane's four that is, if any. A pixel's window is
+ * `next` values after its neighbour's. */
 template <typename T, bool BIAS>
-DEVICE_FUNCTION void multiply_row(const geometry *g, const uint16_t *dy_row, const uint16_t *x_row,
+DEVICE_FUNCTION void multiply_row(const uint16_t *dy_row, const uint16_t *x_row, int next,
                                   const int offsets[4], int ones, float sums[4][4][4])
 {
     const int lane = threadIdx.x % WARP;
-    const int next = g->stride.width;
     unsigned b[4][2];
     UNROLLED
     for (int j = 0; j < 4; j++) {
@@ -127,7 +124,7 @@ DEVICE_FUNCTION void store_partial(const geometry *g, float sums[4][4][4], int f
     }
 }
 
-template <typename T, int WINDOW>
+template <typename T, int WINDOW, int NORM_KERNEL = 0>
 static __global__ __maxnreg__(96) void filter_gradient_kernel(const __grid_constant__ geometry g,
                                                               const uint16_t *dy, float *partials)
 {
@@ -136,7 +133,8 @@ static __global__ __maxnreg__(96) void filter_gradient_kernel(const __grid_const
     };
     const int lane = threadIdx.x % WARP;
     const int first_column = threadIdx.x / WARP % g.groups * WARP_COLUMNS;
-    const int split = threadIdx.x / WARP / g.groups;
+    /* The shuffle tells the compiler that a whole warp shares it, which spares registers. */
+    const int split = __shfl_sync(~0U, threadIdx.x / WARP / g.groups, 0);
     const int weights = g.kernel.height * g.kernel.width;
     int offsets[4];
     int ones = -1;
@@ -148,21 +146,35 @@ static __global__ __maxnreg__(96) void filter_gradient_kernel(const __grid_const
                      lane % 4 * 2 * g.stride.width;
         ones = column == weights ? j : ones;
     }
+    uint16_t *windows = dy_tile(g.stages);
+    [[maybe_unused]] const norm_gradient f = NORM_KERNEL ? norm_gradient_of(&g) : norm_gradient{};
     float sums[4][4][4] = {};
     const auto load = [&](tile t, int stage) {
         start_loading_dy<WINDOW>(&g, t, dy, dy_tile(stage));
         start_loading_patch(&g, t, dy_tile(stage) + DY_TILE);
+        if constexpr (NORM_KERNEL > 0)
+            start_loading_windows<NORM_KERNEL>(&g, t, windows);
     };
-    const auto settle = [&](int stage) {
+    const auto settle = [&](tile t, int stage) {
+        if constexpr (NORM_KERNEL > 0) {
+            __syncthreads();
+            differentiate_tile<T, NORM_KERNEL>(&g, t, &f, windows, dy_tile(stage), DY_ROW);
+        }
         if constexpr (WINDOW > 1)
             unpool(dy_tile(stage));
     };
     const auto work = [&](tile t, int stage) {
         const uint16_t *patch = dy_tile(stage) + DY_TILE;
-        for (int row = split; row < min(SIDE, g.out.height * WINDOW - t.top); row += g.splits)
-            multiply_row<T, (WINDOW > 1)>(&g, dy_tile(stage) + row * SIDE * DY_ROW,
-                                          patch + row * g.stride.height * g.patch.width, offsets,
-                                          ones, sums);
+        const auto multiply_rows = [&](int next) {
+            for (int row = split; row < min(SIDE, g.out.height * WINDOW - t.top); row += g.splits)
+                multiply_row<T, (WINDOW > 1)>(dy_tile(stage) + row * SIDE * DY_ROW,
+                                              patch + row * g.stride.height * g.patch.width, next,
+                                              offsets, ones, sums);
+        };
+        if (g.stride.width == RGB_STRIDE_2)
+            multiply_rows(RGB_STRIDE_2);
+        else
+            multiply_rows(g.stride.width);
     };
     for_each_tile(&g, load, settle, work);
     store_partial(&g, sums, first_column, split, partials);
@@ -172,7 +184,8 @@ static int64_t gradient_shared_bytes(const geometry *g)
 {
     const int64_t stage = (DY_TILE + (int64_t)g->patch.height * g->patch.width) * sizeof(uint16_t);
     const int64_t columns = g->kernel.height * g->kernel.width + 1;
-    return wick_max(g->stages * stage, g->splits * OUTS * columns * sizeof(float));
+    return wick_max(g->stages * stage + windows_bytes(g->norm_kernel),
+                    g->splits * OUTS * columns * sizeof(float));
 }
 
 #endif

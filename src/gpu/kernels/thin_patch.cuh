@@ -4,14 +4,15 @@
 #define WICK_GPU_KERNELS_THIN_PATCH_CUH
 
 #include "gpu/kernels/activation.cuh"
+#include "gpu/kernels/batchnorm.cuh"
 #include "gpu/kernels/mma.cuh"
 #include "gpu/kernels/pixel.cuh"
-
-#include <type_traits>
 
 enum {
     SIDE = 16, /* of a tile */
     OUTS = 64, /* output channels for one block */
+    /* Working out addresses takes half the instructions, so the usual stride is compiled in. */
+    RGB_STRIDE_2 = 6,
 };
 
 /* Across an image, all sizes count values, of which a pixel has one for each channel. */
@@ -27,6 +28,10 @@ typedef struct {
     const uint16_t *x;
     uint8_t *argmax;
     float *channel_sums; /* for wick_gpu_finish_sums, or NULL */
+    /* For thin_norm.cuh. `out` is then never pooled. The kernel is 0 if there is no batch norm. */
+    norm_operands norm;
+    wick_pair windows;
+    int norm_kernel;
 } geometry;
 
 typedef struct {
@@ -56,6 +61,14 @@ DEVICE_FUNCTION void start_copy(void *to, const void *from, bool exists)
                  : "memory");
 }
 
+DEVICE_FUNCTION void start_copy_argmax(void *to, const uint8_t *from)
+{
+    SINCE_AMPERE(
+        "cp.async.ca.shared.global [%0], [%1], 8;" ::"r"((unsigned)__cvta_generic_to_shared(to)),
+        "l"(from)
+        : "memory");
+}
+
 /* Rows that do not start on 16 bytes are read value by value. */
 DEVICE_FUNCTION void start_loading_patch(const geometry *g, tile t, uint16_t *patch)
 {
@@ -81,8 +94,8 @@ DEVICE_FUNCTION void start_loading_patch(const geometry *g, tile t, uint16_t *pa
     }
 }
 
-/* Calls load(tile, stage), then settle(stage) once the thread's own copies have arrived, and then
- * work(tile, stage) once everyone's have. */
+/* Calls load(tile, stage), then settle(tile, stage) once the thread's own copies have arrived, and
+ * then work(tile, stage) once everyone's have. */
 template <typename Load, typename Settle, typename Work>
 DEVICE_FUNCTION void for_each_tile(const geometry *g, Load load, Settle settle, Work work)
 {
@@ -96,7 +109,7 @@ DEVICE_FUNCTION void for_each_tile(const geometry *g, Load load, Settle settle, 
         const pixel next = pixel_after(at, step, g->tiles);
         const bool more = (int)next.image < g->batch;
         SINCE_AMPERE("cp.async.wait_all;" ::: "memory");
-        settle(stage);
+        settle(tile_of(at), stage);
         __syncthreads();
         if (more && g->stages == 2)
             load(tile_of(next), 1 - stage);

@@ -1,4 +1,4 @@
-/* The forward pass and the data gradient on Hopper, for stride 1, as an implicit matrix product.
+/* The forward pass and the data gradient on Hopper, as an implicit matrix product.
  *
  * A block owns 64 channels of the result, and walks through tiles of 256 pixels. The filter is the
  * product's left operand and the pixels are its right one: that is the only order in which shared
@@ -7,6 +7,8 @@
  * is the same sum, with the taps in reverse and each one transposed. */
 #include "gpu/kernels/hopper/epilogue.cuh"
 #include "gpu/kernels/hopper/unpool.cuh"
+
+#include <utility>
 
 enum {
     TAP_BYTES = LINE * LINE_BYTES,
@@ -18,12 +20,18 @@ enum {
     LEAST_TAPS = 5,
 };
 
+/* A pointwise op may add up two convolutions. */
 typedef struct {
     CUtensorMap input, filter;
-    tiling tiles;
-    int depth; /* the input's channels */
-    int patch_stages, tap_stages;
     const void *bias;
+    int start; /* in the depth, on a whole line */
+} term;
+
+typedef struct {
+    term terms[2];
+    tiling tiles;
+    int depth; /* the inputs' channels */
+    int patch_stages, tap_stages;
     pooled_gradient pooled; /* instead of `input`, if its dy is not NULL */
     epilogue then;
 } pass;
@@ -53,6 +61,11 @@ static __host__ __device__ int taps_in_filter(const pass *p)
     return p->tiles.kernel.height * p->tiles.kernel.width;
 }
 
+DEVICE_FUNCTION const term *term_at(const pass *p, int channel)
+{
+    return &p->terms[channel >= p->terms[1].start];
+}
+
 /* A grid's x counts the result's channels, and its y shares of the tiles. */
 DEVICE_FUNCTION void fetch_patches(const pass *p, ring *patches)
 {
@@ -60,9 +73,12 @@ DEVICE_FUNCTION void fetch_patches(const pass *p, ring *patches)
     cursor at = {};
     for (int tile = blockIdx.y; tile < t->count; tile += gridDim.y) {
         const place corner = corner_of(t, tile);
-        for (int channel = 0; channel < p->depth; channel += LINE, advance(&at, p->patch_stages))
-            copy_box(shared_address(patch_at(p, at.stage)), &p->input,
-                     box_corner(corner, channel, t->pad), refill(patches, at, t->patch_bytes));
+        for (int channel = 0; channel < p->depth; channel += LINE, advance(&at, p->patch_stages)) {
+            const term *from = term_at(p, channel);
+            copy_box(shared_address(patch_at(p, at.stage)), &from->input,
+                     box_corner(corner, channel - from->start, t->pad),
+                     refill(patches, at, t->patch_bytes));
+        }
     }
 }
 
@@ -93,10 +109,12 @@ DEVICE_FUNCTION void fetch_taps(const pass *p, ring *taps)
             for (int tap = 0; tap < count; tap++, advance(&at, p->tap_stages)) {
                 there |= stays && at.parity;
                 barrier *full = refill(taps, at, there ? 0 : TAP_BYTES);
+                const term *from = term_at(p, channel);
+                const int first = channel - from->start;
                 const int4 corner =
-                    GRADIENT ? int4{own, count - 1 - tap, channel, 0} : int4{channel, tap, own, 0};
+                    GRADIENT ? int4{own, count - 1 - tap, first, 0} : int4{first, tap, own, 0};
                 if (!there)
-                    copy_box(tap_at(at.stage), &p->filter, corner, full);
+                    copy_box(tap_at(at.stage), &from->filter, corner, full);
             }
 }
 
@@ -106,9 +124,9 @@ DEVICE_FUNCTION void start_from_bias(const pass *p, float (&sums)[SUMS])
     const int channel = blockIdx.x * LINE + sum_row();
     float bias[2] = {};
     UNROLLED
-    for (int i = 0; i < 2; i++)
-        if (p->bias && channel + 8 * i < p->then.packs * WIDE)
-            bias[i] = (float)((const T *)p->bias)[channel + 8 * i];
+    for (int i = 0; i < 4; i++)
+        if (p->terms[i / 2].bias && channel + i % 2 * 8 < p->then.packs * WIDE)
+            bias[i % 2] += (float)((const T *)p->terms[i / 2].bias)[channel + i % 2 * 8];
     UNROLLED
     for (int i = 0; i < SUMS; i++)
         sums[i] = bias[i / 2 % 2];
@@ -184,7 +202,7 @@ DEVICE_FUNCTION void compute_tiles(const pass *p, barriers *b, int warpgroup)
     channel_state<T> mine = first_state<T>(&p->then);
     for (unsigned nth = warpgroup; blockIdx.y + nth * gridDim.y < p->tiles.count; nth += 2) {
         const place corner = corner_of(&p->tiles, blockIdx.y + nth * gridDim.y);
-        prefetch_operands(&p->tiles, &p->then, corner);
+        prefetch_operands<GRADIENT>(&p->tiles, &p->then, corner);
         float sums[SUMS];
         start_from_bias<T>(p, sums);
         const int stage = multiply_tile<T, GRADIENT>(p, b, nth, sums);
@@ -239,13 +257,22 @@ static wick_shape shape_of(const wick_conv_desc *conv, bool result)
     return shape;
 }
 
+/* The forward pass strides through its input, and the data gradient through its result. */
+static wick_pair stride_in(const wick_conv_desc *conv, wick_conv_pass pass)
+{
+    return conv->pass == pass ? conv->window.stride : wick_pair{1, 1};
+}
+
 static tiling tiles_of(const wick_conv_desc *conv)
 {
     const wick_pair kernel = conv->window.kernel;
     wick_pair pad = conv->window.pad;
     if (conv->pass == WICK_DATA_GRADIENT)
         pad = {kernel.height - 1 - pad.height, kernel.width - 1 - pad.width};
-    return best_tiling(shape_of(conv, true), kernel, pad, TILE_STRIPS,
+    wick_shape made = shape_of(conv, true);
+    made.h = wick_divide_up(made.h, stride_in(conv, WICK_DATA_GRADIENT).height);
+    made.w = wick_divide_up(made.w, stride_in(conv, WICK_DATA_GRADIENT).width);
+    return best_tiling(made, kernel, pad, TILE_STRIPS,
                        (STAGE_BYTES - LEAST_TAPS * TAP_BYTES) / LEAST_PATCHES);
 }
 
@@ -283,7 +310,7 @@ static epilogue epilogue_of(const wick_conv_desc *conv, const wick_conv_buffers 
     e.argmax = data_in(conv, operands, WICK_SLOT_ARGMAX);
     e.addend = conv->epilogue.accumulate ? e.result : data_in(conv, operands, WICK_SLOT_RESIDUAL);
     e.saved = data_in(conv, operands, WICK_SLOT_SAVED);
-    e.mask = (const uint8_t *)data_in(conv, operands, WICK_SLOT_MASK);
+    e.mask = (uint8_t *)data_in(conv, operands, WICK_SLOT_MASK);
     if (conv->epilogue.norm_sums) {
         e.norm.mean = operands->at[WICK_SLOT_X_STATISTICS].data;
         e.norm.rstd = (const float *)e.norm.mean + channels;
@@ -292,6 +319,11 @@ static epilogue epilogue_of(const wick_conv_desc *conv, const wick_conv_buffers 
     }
     e.partials = has_sums(conv) ? (float *)scratch : NULL;
     e.packs = (int)(channels / WIDE);
+    const wick_shape kept =
+        conv->epilogue.pool ? wick_conv_stored_y_shape(conv) : shape_of(conv, true);
+    const wick_pair step = stride_in(conv, WICK_DATA_GRADIENT);
+    e.pitch = {(int)(kept.h * kept.w) * e.packs, (int)kept.w * step.height * e.packs,
+               step.width * e.packs};
     e.activation = {conv->epilogue.activation, conv->epilogue.slope};
     e.relu = conv->epilogue.activation == WICK_RELU;
     e.pool = conv->epilogue.pool;
@@ -301,11 +333,12 @@ static epilogue epilogue_of(const wick_conv_desc *conv, const wick_conv_buffers 
 /* Shares out shared memory, so that both rings reach about equally far ahead. */
 static void count_stages(pass *p)
 {
+    const int whole_filter = taps_in_filter(p) * patches_in_tile(p);
     const int fitting = STAGE_BYTES / (p->tiles.patch_room + taps_in_filter(p) * TAP_BYTES);
-    p->patch_stages = (int)wick_max(fitting, LEAST_PATCHES);
+    const int beside_filter = (STAGE_BYTES - whole_filter * TAP_BYTES) / p->tiles.patch_room;
+    p->patch_stages = (int)wick_max(wick_max(fitting, beside_filter), LEAST_PATCHES);
     p->tap_stages = (int)wick_min((STAGE_BYTES - p->patch_stages * p->tiles.patch_room) / TAP_BYTES,
                                   MOST_STAGES);
-    const int whole_filter = taps_in_filter(p) * patches_in_tile(p);
     if (whole_filter <= p->tap_stages)
         p->tap_stages -= p->tap_stages % whole_filter;
 }
@@ -319,31 +352,103 @@ static auto kernel_for(const wick_conv_desc *conv) -> void (*)(pass)
                                                  : hopper_kernel<T, true, false>;
 }
 
+/* Appends a term to the sum. */
+static wick_status add_term(pass *p, const wick_conv_desc *conv, void *input, void *filter,
+                            const void *bias)
+{
+    term *added = &p->terms[p->depth > 0];
+    added->bias = bias;
+    added->start = (int)wick_round_up(p->depth, LINE);
+    p->depth = added->start + (int)shape_of(conv, false).c;
+    if (!conv->prologue.unpool)
+        WICK_TRY(map_images(&added->input, input, shape_of(conv, false), &p->tiles,
+                            patch_sides(&p->tiles), stride_in(conv, WICK_FORWARD)));
+    const cuuint64_t c = conv->channels, taps = taps_in_filter(p), k = conv->out_channels;
+    return encode_map(&added->filter, filter, {c, taps, k, 1},
+                      {2 * c, 2 * c * taps, 2 * c * taps * k}, {LINE, 1, LINE, 1});
+}
+
+/* It has no terms yet. */
+static pass pass_of(const wick_conv_desc *conv, const wick_conv_buffers *operands, void *scratch)
+{
+    pass p = {};
+    p.terms[1].start = INT32_MAX;
+    p.tiles = tiles_of(conv);
+    p.tiles.backwards = has_sums(conv); /* batch norm comes before and after, going forwards */
+    p.then = epilogue_of(conv, operands, scratch);
+    return p;
+}
+
+static wick_status launch(wick_gpu *gpu, const wick_conv_desc *conv,
+                          const wick_conv_buffers *operands, pass *p)
+{
+    count_stages(p);
+    const auto kernel =
+        conv->types.x == WICK_FLOAT16 ? kernel_for<__half>(conv) : kernel_for<__nv_bfloat16>(conv);
+    const dim3 grid = grid_of(gpu, conv);
+    WICK_TRY(launch_with_stages(gpu, kernel, grid, BLOCK, *p));
+    return has_sums(conv) ? wick_gpu_finish_sums(gpu, conv, operands, p->then.partials, (int)grid.y)
+                          : WICK_OK;
+}
+
 wick_status wick_gpu_hopper_conv(wick_gpu *gpu, const wick_conv_desc *conv,
                                  const wick_conv_buffers *operands, void *scratch)
 {
-    const bool gradient = conv->pass == WICK_DATA_GRADIENT;
-    pass p = {};
-    p.tiles = tiles_of(conv);
-    p.depth = (int)shape_of(conv, false).c;
-    p.bias = data_in(conv, operands, WICK_SLOT_BIAS);
-    p.then = epilogue_of(conv, operands, scratch);
-    count_stages(&p);
-    void *input = operands->at[gradient ? WICK_SLOT_Y : WICK_SLOT_X].data;
+    pass p = pass_of(conv, operands, scratch);
+    void *input = operands->at[conv->pass == WICK_DATA_GRADIENT ? WICK_SLOT_Y : WICK_SLOT_X].data;
     const wick_shape y = wick_conv_stored_y_shape(conv);
     if (conv->prologue.unpool)
         p.pooled = {(const packed *)input, (const uint2 *)operands->at[WICK_SLOT_ARGMAX].data,
                     (int)y.c / WIDE, (int)y.h, (int)y.w};
-    else
-        WICK_TRY(
-            map_images(&p.input, input, shape_of(conv, false), &p.tiles, patch_sides(&p.tiles)));
-    const cuuint64_t c = conv->channels, taps = taps_in_filter(&p), k = conv->out_channels;
-    WICK_TRY(encode_map(&p.filter, operands->at[WICK_SLOT_FILTER].data, {c, taps, k, 1},
-                        {2 * c, 2 * c * taps, 2 * c * taps * k}, {LINE, 1, LINE, 1}));
-    const auto kernel =
-        conv->types.x == WICK_FLOAT16 ? kernel_for<__half>(conv) : kernel_for<__nv_bfloat16>(conv);
-    const dim3 grid = grid_of(gpu, conv);
-    WICK_TRY(launch_with_stages(gpu, kernel, grid, BLOCK, p));
-    return has_sums(conv) ? wick_gpu_finish_sums(gpu, conv, operands, p.then.partials, (int)grid.y)
-                          : WICK_OK;
+    WICK_TRY(add_term(&p, conv, input, operands->at[WICK_SLOT_FILTER].data,
+                      data_in(conv, operands, WICK_SLOT_BIAS)));
+    return launch(gpu, conv, operands, &p);
+}
+
+/* ---- The ops of ops/pointwise.h ---- */
+
+/* The term whose operands start at that slot. */
+static wick_conv_desc describe_term(wick_conv_pass pass, const wick_call *call, int slot)
+{
+    const wick_buffer *input = &call->in[slot];
+    const wick_shape result = call->out[0].shape;
+    wick_conv_desc conv = {pass, result.n, input->shape.c, result.h, result.w, result.c, 1};
+    if (pass == WICK_DATA_GRADIENT)
+        std::swap(conv.channels, conv.out_channels);
+    conv.window = {{1, 1}, {1, 1}, {0, 0}, {1, 1}};
+    conv.types = {input->type, input->type, input->type};
+    conv.epilogue.activation = ((const wick_activation_params *)call->params)->kind;
+    conv.epilogue.bias_gradient = pass == WICK_DATA_GRADIENT && call->out[1].data;
+    return conv;
+}
+
+bool wick_gpu_hopper_takes_pointwise(const wick_gpu *gpu, wick_conv_pass pass,
+                                     const wick_call *call)
+{
+    const wick_conv_desc conv = describe_term(pass, call, 0);
+    const wick_buffer *x2 = &call->in[WICK_POINTWISE_X2];
+    const int64_t depth = call->in[0].shape.c + (x2->data ? x2->shape.c : 0);
+    return conv.epilogue.activation <= WICK_RELU && depth >= LINE &&
+           call->out[0].shape.c % LINE == 0 &&
+           wick_shape_rows(x2->shape) * x2->shape.c <= INT32_MAX &&
+           wick_gpu_hopper_scratch(gpu, &conv) >= 0;
+}
+
+wick_status wick_gpu_hopper_pointwise(wick_gpu *gpu, wick_conv_pass pass, const wick_call *call)
+{
+    const wick_buffer *in = call->in;
+    const wick_conv_desc conv = describe_term(pass, call, 0);
+    wick_conv_buffers operands = {};
+    operands.at[wick_conv_result_slot(&conv)] = call->out[0];
+    operands.at[WICK_SLOT_SHIFT_GRADIENT] = call->out[1];
+    auto p = pass_of(&conv, &operands, gpu->queue->sums.partials);
+    p.then.addend = in[WICK_POINTWISE_ADDEND].data;
+    p.then.strided_width = wick_pointwise_strided_width(call);
+    p.then.mask = (uint8_t *)(pass == WICK_FORWARD ? call->out[1] : in[WICK_POINTWISE_MASK]).data;
+    for (int slot = 0; slot <= WICK_POINTWISE_X2 && in[slot].data; slot += WICK_POINTWISE_X2) {
+        const wick_conv_desc part = describe_term(pass, call, slot);
+        WICK_TRY(add_term(&p, &part, in[slot].data, in[slot + WICK_POINTWISE_FILTER].data,
+                          in[slot + WICK_POINTWISE_BIAS].data));
+    }
+    return launch(gpu, &conv, &operands, &p);
 }

@@ -7,6 +7,7 @@
 #include "gpu/kernels/activation.cuh"
 #include "gpu/kernels/hopper/tiles.cuh"
 #include "gpu/kernels/maxpool.cuh"
+#include "ops/pointwise.h"
 
 enum {
     TILE_STRIPS = 32,
@@ -20,18 +21,16 @@ enum {
 typedef struct {
     void *result, *argmax;
     const void *addend; /* the residual, or the result itself */
+    int strided_width;  /* as in ops/pointwise.h */
     const void *saved;
-    const uint8_t *mask;
+    uint8_t *mask;      /* which the forward pass writes */
     norm_operands norm; /* of `saved` */
     float *partials;
-    int packs; /* in a pixel */
+    int packs;   /* in a pixel */
+    place pitch; /* packs from one of the result's images, rows and columns to the next */
     wick_activation_params activation;
     bool relu, pool;
 } epilogue;
-
-/* Two values in a word, which one instruction adds or compares. */
-template <typename T>
-using two = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
 
 template <typename T>
 DEVICE_FUNCTION two<T> &as_two(unsigned &word)
@@ -83,20 +82,31 @@ DEVICE_FUNCTION int index_of(const tiling *t, const epilogue *e, place corner, i
     const int height = t->height >> shrink;
     const int width = t->width >> shrink;
     const bool inside = image < t->images && row < height && column < width;
-    const unsigned index = ((unsigned)(image * height + row) * width + column) * e->packs;
+    const unsigned index = (unsigned)image * e->pitch.image + (unsigned)row * e->pitch.row +
+                           (unsigned)column * e->pitch.column;
     return inside && column_pack < e->packs ? (int)index + column_pack : -1;
 }
 
+/* Where the addend's pack for that one lies if it is strided, or -1. */
+DEVICE_FUNCTION int strided_index(const epilogue *e, unsigned index)
+{
+    const unsigned pixel = index / (unsigned)e->packs;
+    const int from = wick_pointwise_strided_pixel(pixel, e->strided_width);
+    return from < 0 ? -1 : (int)(index - (pixel - from) * e->packs);
+}
+
 /* Brings the epilogue's operands to the cache while the products run. */
+template <bool GRADIENT>
 DEVICE_FUNCTION void prefetch_operands(const tiling *t, const epilogue *e, place corner)
 {
     for (int pixel = threadIdx.x % WARPGROUP; pixel < TILE_PIXELS; pixel += WARPGROUP) {
         const int index = index_of(t, e, corner, pixel, blockIdx.x * LINE_PACKS);
-        if (index >= 0 && e->addend)
-            prefetch((const uint4 *)e->addend + index);
+        const int from = GRADIENT && e->strided_width ? strided_index(e, index) : index;
+        if ((index | from) >= 0 && e->addend)
+            prefetch((const uint4 *)e->addend + from);
         if (index >= 0 && e->saved)
             prefetch((const uint4 *)e->saved + index);
-        if (index >= 0 && e->mask)
+        if (GRADIENT && index >= 0 && e->mask)
             prefetch(e->mask + index);
     }
 }
@@ -164,6 +174,16 @@ DEVICE_FUNCTION void pool_tile(const tiling *t, const epilogue *e, place corner,
     }
 }
 
+template <typename T>
+DEVICE_FUNCTION uint8_t positive_bits(stored<T, WIDE> values)
+{
+    unsigned bits = 0; /* those of odd elements gather in the upper half */
+    UNROLLED
+    for (int j = 0; j < WIDE / 2; j++)
+        bits |= __hgt2_mask(as_two<T>(values.words.at[j]), two<T>{}) & 0x20001U << 2 * j;
+    return (uint8_t)(bits | bits >> 16);
+}
+
 #define FOR_EACH_AHEAD(i) UNROLLED for (int i = 0; i < AHEAD; i++)
 #define FOR_EACH_WORD(i, j)                                                                        \
     FOR_EACH_AHEAD (i)                                                                             \
@@ -209,8 +229,15 @@ DEVICE_FUNCTION void finish_packs(const epilogue *e, const char *tile, int first
         FOR_EACH_AHEAD (i)
             mask[i] = e->mask[index[i]];
     if (e->addend) {
-        FOR_EACH_AHEAD (i)
-            addend[i] = fetch<T, WIDE>(e->addend, index[i]);
+        if (GRADIENT && e->strided_width) {
+            FOR_EACH_AHEAD (i) {
+                const int from = strided_index(e, index[i]);
+                addend[i] = from < 0 ? stored<T, WIDE>{} : fetch<T, WIDE>(e->addend, from);
+            }
+        } else {
+            FOR_EACH_AHEAD (i)
+                addend[i] = fetch<T, WIDE>(e->addend, index[i]);
+        }
         FOR_EACH_WORD (i, j)
             as_two<T>(values[i].words.at[j]) += as_two<T>(addend[i].words.at[j]);
     }
@@ -237,6 +264,10 @@ DEVICE_FUNCTION void finish_packs(const epilogue *e, const char *tile, int first
     FOR_EACH_AHEAD (i)
         if (inside[i])
             ((stored<T, WIDE> *)e->result)[index[i]] = values[i];
+    if (!GRADIENT && e->mask)
+        FOR_EACH_AHEAD (i)
+            if (inside[i])
+                e->mask[index[i]] = positive_bits(values[i]);
     if (!e->partials)
         return;
     FOR_EACH_WORD (i, j)
@@ -258,7 +289,7 @@ DEVICE_FUNCTION void finish_tile(const tiling *t, const epilogue *e, place corne
     const int pixel = threadIdx.x % WARPGROUP / LINE_PACKS;
     const int strip_index = index_of(t, e, corner, threadIdx.x % WARP * STRIP, 0);
     const bool has_packs = corner.column + pixel % STRIP < t->width && mine->column < e->packs;
-    const int in_strip = has_packs ? pixel % STRIP * e->packs + mine->column : -1;
+    const int in_strip = has_packs ? pixel % STRIP * e->pitch.column + mine->column : -1;
 #pragma unroll 1
     for (int first = 0; first < TILE_PIXELS; first += AHEAD * PIXELS_AT_ONCE)
         finish_packs<T, GRADIENT, ANY, AHEAD>(e, tile, first + pixel, strip_index, in_strip, mine);

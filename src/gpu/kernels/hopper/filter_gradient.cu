@@ -15,7 +15,7 @@ enum {
     SPARSE_IMAGE_BITS = 2,
     SPARSE_HEIGHT = 8,
     WINDOW_ROW_BYTES = STRIP / 2 * LINE_BYTES << SPARSE_IMAGE_BITS,
-    /* A stage starts with a tile of dy, or with a pooled one and then its argmax. */
+    /* A stage has the patch of x, and then a tile of dy, or a pooled one and its argmax. */
     DY_BYTES = STRIPS * STRIP * LINE_BYTES,
     POOLED_BYTES = SPARSE_HEIGHT / 2 * WINDOW_ROW_BYTES,
 };
@@ -33,6 +33,12 @@ DEVICE_FUNCTION char *stage_at(const filter_pass *p, cursor at)
     return first_stage() + at.stage * (DY_BYTES + p->tiles.patch_room);
 }
 
+/* dy comes last for compute-sanitizer, which takes the overlapping taps for a larger operand. */
+DEVICE_FUNCTION char *dy_at(const filter_pass *p, cursor at)
+{
+    return stage_at(p, at) + p->tiles.patch_room;
+}
+
 /* A grid's x counts input channels, its y output channels, and its z shares of the tiles. */
 #define FOR_EACH_TILE(tile, at, p)                                                                 \
     cursor at = {};                                                                                \
@@ -47,9 +53,10 @@ DEVICE_FUNCTION void fetch_tiles(const filter_pass *p, ring *stages)
     FOR_EACH_TILE (tile, at, p) {
         const place corner = corner_of(t, tile);
         const place pooled = {corner.image, corner.row / 2, corner.column / 2};
-        const unsigned dy = shared_address(stage_at(p, at));
+        const unsigned x = shared_address(stage_at(p, at));
+        const unsigned dy = shared_address(dy_at(p, at));
         barrier *full = refill(stages, at, DY_BYTES + t->patch_bytes);
-        copy_box(dy + DY_BYTES, &p->x, box_corner(corner, blockIdx.x * LINE, t->pad), full);
+        copy_box(x, &p->x, box_corner(corner, blockIdx.x * LINE, t->pad), full);
         copy_box(dy, &p->dy, box_corner(UNPOOL ? pooled : corner, out_channel, {}), full);
         if (UNPOOL)
             copy_box(dy + POOLED_BYTES, &p->argmax, box_corner(pooled, out_channel / 2, {}), full);
@@ -58,8 +65,7 @@ DEVICE_FUNCTION void fetch_tiles(const filter_pass *p, ring *stages)
 
 DEVICE_FUNCTION operand taps_of(const tiling *t, const char *stage, int tap_row)
 {
-    return operand_at(shared_address(stage) + DY_BYTES + tap_offset(t, tap_row, 0), t->pitch,
-                      LINE_BYTES);
+    return operand_at(shared_address(stage) + tap_offset(t, tap_row, 0), t->pitch, LINE_BYTES);
 }
 
 template <typename T>
@@ -67,7 +73,7 @@ DEVICE_FUNCTION void sum_dense(const filter_pass *p, ring *stages, int tap_row, 
 {
     barrier *in_use = NULL;
     FOR_EACH_TILE (tile, at, p) {
-        const operand dy = operand_at(shared_address(stage_at(p, at)), SWIZZLE_BYTES);
+        const operand dy = operand_at(shared_address(dy_at(p, at)), SWIZZLE_BYTES);
         const operand x = taps_of(&p->tiles, stage_at(p, at), tap_row);
         wait_for(&stages->full[at.stage], at.parity);
         begin_products();
@@ -118,7 +124,7 @@ DEVICE_FUNCTION void sum_sparse(const filter_pass *p, ring *stages, int tap_row,
         wait_for(&stages->full[at.stage], at.parity);
 #pragma unroll 1
         for (int row = 0; row < SPARSE_HEIGHT; row += 2) {
-            const char *pooled = stage_at(p, at) + row / 2 * WINDOW_ROW_BYTES;
+            const char *pooled = dy_at(p, at) + row / 2 * WINDOW_ROW_BYTES;
             const sparse_rows dy = sparse_rows_at(pooled, pooled + POOLED_BYTES);
             if (sums_bias)
                 add_to_bias<T>(&dy, bias);
@@ -224,6 +230,7 @@ wick_status wick_gpu_hopper_filter_gradient(wick_gpu *gpu, const wick_conv_desc 
     const dim3 grid = grid_of(gpu, conv);
     filter_pass p = {};
     p.tiles = tiles_of(conv);
+    p.tiles.backwards = true;
     p.channels = (int)conv->channels;
     p.out_channels = (int)conv->out_channels;
     p.stages = STAGE_BYTES / (DY_BYTES + p.tiles.patch_room);

@@ -8,7 +8,6 @@
 #include "gpu/kernels/kernel.cuh"
 
 #include <cuda.h>
-#include <type_traits>
 
 enum {
     GROUP_WARPS = 4,

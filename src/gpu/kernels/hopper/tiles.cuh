@@ -26,6 +26,7 @@ typedef struct {
     int across, down, count;     /* tiles */
     int pitch;                   /* bytes from one of a patch's strips to the next */
     int patch_bytes, patch_room;
+    bool backwards; /* from the last tile, which the cache still holds if it was just written */
 } tiling;
 
 static inline tiling tiling_of(wick_shape output, wick_pair kernel, wick_pair pad, int tile_height,
@@ -61,6 +62,7 @@ typedef struct {
 
 DEVICE_FUNCTION place corner_of(const tiling *t, unsigned tile)
 {
+    tile = t->backwards ? t->count - 1 - tile : tile;
     const unsigned band = tile / t->across;
     return {(int)(band / t->down) << t->image_bits, (int)(band % t->down) * t->tile_height,
             (int)(tile % t->across) * STRIP};
@@ -98,12 +100,13 @@ static inline wick_status encode_map(CUtensorMap *map, void *data, const cuuint6
     return wick_gpu_check((cudaError_t)result, "cuTensorMapEncodeTiled");
 }
 
-/* Its box has that many pixels of each of a tile's images. */
+/* Its box has that many pixels of each of a tile's images, which lie `step` apart. */
 static inline wick_status map_images(CUtensorMap *map, void *data, wick_shape shape,
-                                     const tiling *t, wick_pair box)
+                                     const tiling *t, wick_pair box, wick_pair step = {1, 1})
 {
     const cuuint64_t n = shape.n, c = shape.c, h = shape.h, w = shape.w;
-    return encode_map(map, data, {c, w, n, h}, {2 * c, 2 * c * w * h, 2 * c * w},
+    return encode_map(map, data, {c, (w - 1) / step.width + 1, n, (h - 1) / step.height + 1},
+                      {2 * c * step.width, 2 * c * w * h, 2 * c * w * step.height},
                       {LINE, (cuuint32_t)box.width, 1U << t->image_bits, (cuuint32_t)box.height});
 }
 
@@ -179,9 +182,17 @@ static inline bool suits_hopper(const wick_gpu *gpu, const wick_conv_desc *conv)
     const wick_window *w = &conv->window;
     const int64_t most = wick_max(wick_shape_count(wick_conv_x_shape(conv)),
                                   wick_shape_count(wick_conv_y_shape(conv)));
+    /* A 1x1 filter's stride only picks pixels. Its data gradient must leave the others as they are.
+     */
+    wick_conv_desc unstrided = *conv;
+    unstrided.window.stride = {1, 1};
+    const bool picks =
+        wick_conv_is_matmul(&unstrided) &&
+        (conv->pass == WICK_FORWARD || (conv->epilogue.accumulate && !wick_conv_is_fused(conv)));
     return gpu->capability == 90 && conv->types.x != WICK_FLOAT32 && conv->groups == 1 &&
            conv->channels % WIDE == 0 && conv->out_channels % WIDE == 0 &&
-           wick_pair_is(w->stride, 1) && wick_pair_is(w->dilation, 1) && most <= INT32_MAX;
+           (wick_pair_is(w->stride, 1) || picks) && wick_pair_is(w->dilation, 1) &&
+           most <= INT32_MAX;
 }
 
 #endif
