@@ -54,7 +54,7 @@ void wick_text_append(wick_text *text, const char *format, ...)
     va_end(arguments);
 }
 
-wick_text wick_text_bytes(int64_t bytes)
+static wick_text bytes_text(int64_t bytes, bool rounds_up)
 {
     static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
     if (bytes < 1024)
@@ -63,7 +63,20 @@ wick_text wick_text_bytes(int64_t bytes)
     int unit = 0;
     for (; size >= 1024 && unit + 1 < WICK_LENGTH(units); unit++)
         size /= 1024;
-    return wick_text_format("%.*f %s", size < 100 ? 2 : 1, size, units[unit]);
+    const int decimals = size < 100 ? 2 : 1;
+    if (rounds_up)
+        size = ceil(size * pow(10, decimals)) / pow(10, decimals);
+    return wick_text_format("%.*f %s", decimals, size, units[unit]);
+}
+
+wick_text wick_text_bytes(int64_t bytes)
+{
+    return bytes_text(bytes, false);
+}
+
+wick_text wick_text_enough_bytes(int64_t bytes)
+{
+    return bytes_text(bytes, true);
 }
 
 enum { LONGEST_WORD = 96 };

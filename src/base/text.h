@@ -15,6 +15,8 @@ wick_text wick_text_format(const char *format, ...) WICK_PRINTF(1);
 void wick_text_append(wick_text *text, const char *format, ...) WICK_PRINTF(2);
 /* "1.50 GiB" */
 wick_text wick_text_bytes(int64_t bytes);
+/* Rounded up, for a size that the user may give back as a limit. */
+wick_text wick_text_enough_bytes(int64_t bytes);
 
 /* The end of a message about an unknown word: `; did you mean "kernel"?` if one of the valid words
  * is near, otherwise `; expected a, b or c` if they are few, otherwise nothing. */

@@ -14,32 +14,6 @@
 /* Slow passes matter once they take this fraction of it. */
 #define MATTERS 0.1
 
-wick_status wick_graph_plan(const wick_runtime *runtime, wick_graph *graph, wick_plan *plan,
-                            wick_fit *fit)
-{
-    WICK_TRY(wick_graph_rewrite(graph, runtime->stages));
-    const int64_t limit = runtime->options.memory_limit;
-    const int64_t room =
-        wick_runtime_arena_room(runtime) - wick_variables_missing_bytes(runtime, graph);
-    WICK_TRY(wick_plan_create(graph, runtime->stages & ~(unsigned)WICK_STAGE_OVERLAP, room, plan));
-    fit->sliced = plan->sliced;
-    fit->arena_bytes = plan->arena_bytes;
-    fit->needed_bytes = limit - room + wick_max(plan->arena_bytes, runtime->arena_needed);
-    fit->fits = fit->needed_bytes <= limit;
-    fit->recomputed_fraction = wick_plan_recomputed(plan);
-    return WICK_OK;
-}
-
-wick_status wick_graph_fit(const wick_runtime *runtime, wick_graph *graph, wick_fit *fit)
-{
-    wick_runtime hasty = *runtime;
-    hasty.stages &= ~(unsigned)WICK_STAGE_ANNEAL;
-    wick_plan plan = {0};
-    const wick_status status = wick_graph_plan(&hasty, graph, &plan, fit);
-    wick_plan_free(&plan);
-    return status;
-}
-
 /* The time that a plan loses to fallbacks and recomputation. The measured time of its convolutions
  * converts the planner's cost to ms. */
 static double wasted_ms(const wick_plan *plan, const wick_workspace_summary *workspace)
@@ -197,7 +171,7 @@ static wick_status build(wick_program *program)
         return wick_fail(WICK_NO_MEMORY,
                          "the step needs %s (%" PRId64 " bytes), and %s (%" PRId64
                          " bytes) is allowed; use a smaller batch",
-                         wick_text_bytes(fit.needed_bytes).text, fit.needed_bytes,
+                         wick_text_enough_bytes(fit.needed_bytes).text, fit.needed_bytes,
                          wick_text_bytes(runtime->options.memory_limit).text,
                          runtime->options.memory_limit);
     WICK_TRY(wick_variables_create(runtime, program->graph));

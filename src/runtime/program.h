@@ -38,7 +38,7 @@ typedef struct {
 } wick_fit;
 wick_status wick_graph_fit(const wick_runtime *runtime, wick_graph *graph, wick_fit *fit);
 /* The same, with the plan that it made, which has no scratch yet. Only this one anneals, so it may
- * recompute less. */
+ * recompute less; and only this one, for a step that does not fit, finds how little would do. */
 wick_status wick_graph_plan(const wick_runtime *runtime, wick_graph *graph, wick_plan *plan,
                             wick_fit *fit);
 

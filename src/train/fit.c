@@ -83,8 +83,11 @@ static wick_status advise_accumulating(const wick_runtime *runtime, wick_step_sp
     return WICK_OK;
 }
 
-static wick_status refuse(const wick_runtime *runtime, const wick_step_spec *spec, int64_t needed)
+static wick_status refuse(const wick_runtime *runtime, const wick_step_spec *spec)
 {
+    wick_fit fit;
+    WICK_TRY(wick_step_best_fit(runtime, spec, &fit));
+    const int64_t needed = fit.needed_bytes;
     wick_step_spec plain = *spec;
     plain.optimizer.accumulate = 1;
     int64_t largest = 0;
@@ -97,7 +100,7 @@ static wick_status refuse(const wick_runtime *runtime, const wick_step_spec *spe
     if (largest > 0 && spec->mode == WICK_TRAINING)
         WICK_TRY(advise_accumulating(runtime, *spec, largest, &advice));
     const int64_t allowed = runtime->options.memory_limit;
-    wick_text needs = wick_text_bytes(needed);
+    wick_text needs = wick_text_enough_bytes(needed);
     if (needed - allowed < allowed / 100)
         wick_text_append(&needs, " (%s too much)", wick_text_bytes(needed - allowed).text);
     return wick_fail(WICK_NO_MEMORY, "%s%s at batch %" PRId64 " needs %s, and %s is allowed. %s",
@@ -119,7 +122,7 @@ wick_status wick_settle_batch(const wick_runtime *runtime, wick_step_spec *spec,
     }
     wick_fit fit;
     WICK_TRY(wick_step_fit(runtime, spec, &fit));
-    return fit.fits ? WICK_OK : refuse(runtime, spec, fit.needed_bytes);
+    return fit.fits ? WICK_OK : refuse(runtime, spec);
 }
 
 wick_status wick_inference_fit(const wick_runtime *runtime, wick_step_spec *spec)

@@ -8,7 +8,7 @@
 #define WICK_LARGEST_BATCH ((int64_t)1 << 24)
 
 wick_status wick_step_fit(const wick_runtime *runtime, const wick_step_spec *spec, wick_fit *fit);
-/* The same answer, with the figures of the annealed plan, which takes longer to find. */
+/* The same answer, with the figures of wick_graph_plan, which take longer to find. */
 wick_status wick_step_best_fit(const wick_runtime *runtime, const wick_step_spec *spec,
                                wick_fit *fit);
 

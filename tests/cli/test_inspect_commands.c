@@ -38,6 +38,19 @@ static void what_inspect_plans_is_what_train_needs(void **state)
                i % 2 ? 3 : 0, i % 2 ? "fits" : "");
 }
 
+static void a_refusal_names_a_limit_that_works(void **state)
+{
+    for (int batch = 700; batch < 708; batch++) {
+        const wick_text inspect =
+            wick_text_format("inspect resnet9 --batch %d --memory-limit", batch);
+        expect(wick_text_format("%s 1MiB", inspect.text).text, 3, " needs ");
+        char size[16];
+        char unit[4];
+        assert_int_equal(sscanf(strstr(errors, " needs "), " needs %15s %3s", size, unit), 2);
+        expect(wick_text_format("%s %s%s", inspect.text, size, unit).text, 0, "");
+    }
+}
+
 static void inspect_lists_each_stage(void **state)
 {
     expect("inspect tiny.wick --graph forward", 0, "t6 = conv(t2, a.weight, a.bias)  32x4x6x6");
@@ -125,10 +138,15 @@ static void gradcheck_reports_each_weight(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        WITH_FILES(inspect_counts_each_layer), WITH_FILES(what_inspect_plans_is_what_train_needs),
-        WITH_FILES(inspect_lists_each_stage),  WITH_FILES(the_page_marks_scratch_and_recomputation),
-        WITH_FILES(names_stay_text),           WITH_FILES(columns_line_up_under_escaped_names),
-        WITH_FILES(trace_needs_no_files),      WITH_FILES(gradcheck_reports_each_weight),
+        WITH_FILES(inspect_counts_each_layer),
+        WITH_FILES(what_inspect_plans_is_what_train_needs),
+        WITH_FILES(a_refusal_names_a_limit_that_works),
+        WITH_FILES(inspect_lists_each_stage),
+        WITH_FILES(the_page_marks_scratch_and_recomputation),
+        WITH_FILES(names_stay_text),
+        WITH_FILES(columns_line_up_under_escaped_names),
+        WITH_FILES(trace_needs_no_files),
+        WITH_FILES(gradcheck_reports_each_weight),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -183,6 +183,33 @@ static void batches_fit_up_to_the_largest_and_no_further(void **state)
     }
 }
 
+static void a_refusal_asks_for_just_enough(void **state)
+{
+    static const struct {
+        const char *model;
+        int64_t batch, limit_gib;
+    } steps[] = {{"resnet50", 1500, 2},
+                 {"convnext-tiny", 800, 2},
+                 {"vgg16", 1000, 2},
+                 {"squeezenet", 5030, 12}};
+    for (int i = 0; i < WICK_LENGTH(steps); i++) {
+        wick_runtime runtime = sizing(WICK_BF16, true);
+        const int64_t limit = runtime.options.memory_limit = steps[i].limit_gib << 30;
+        wick_model *model = shipped(steps[i].model);
+        wick_step_spec spec = wick_step_standard(model, WICK_TRAINING, steps[i].batch);
+        wick_fit fit;
+        assert_ok(wick_step_best_fit(&runtime, &spec, &fit));
+        assert_fails(wick_settle_batch(&runtime, &spec, spec.batch), WICK_NO_MEMORY,
+                     wick_text_enough_bytes(fit.needed_bytes).text);
+        runtime.options.memory_limit = fit.needed_bytes;
+        assert_true(fit_at(&runtime, model, spec.batch).fits);
+        runtime.options.memory_limit =
+            fit.needed_bytes - wick_min(fit.needed_bytes / 50, (fit.needed_bytes - limit) / 8);
+        assert_false(fit_at(&runtime, model, spec.batch).fits);
+        wick_model_free(model);
+    }
+}
+
 static void two_thousand_layers_train_in_a_tenth_of_the_memory(void **state)
 {
     wick_graph *graph = wick_graph_new(WICK_BF16, WICK_TRAINING);
@@ -217,6 +244,7 @@ int main(void)
         cmocka_unit_test(batch_norm_folds_only_in_large_batches),
         cmocka_unit_test(slices_are_taken_only_if_needed_or_cheaper),
         cmocka_unit_test(batches_fit_up_to_the_largest_and_no_further),
+        cmocka_unit_test(a_refusal_asks_for_just_enough),
         cmocka_unit_test(two_thousand_layers_train_in_a_tenth_of_the_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
