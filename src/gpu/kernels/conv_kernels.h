@@ -8,6 +8,13 @@
 extern "C" {
 #endif
 
+/* NULL if the pass has no use for that operand. */
+static inline void *wick_used_data(const wick_conv_desc *conv, const wick_conv_buffers *operands,
+                                   int slot)
+{
+    return wick_conv_use(conv, slot) ? operands->at[slot].data : NULL;
+}
+
 /* y = [relu](y + [bias]), after an algorithm that cannot do that itself. */
 wick_status wick_gpu_epilogue(wick_gpu *gpu, const wick_buffer *y, const wick_buffer *bias,
                               bool relu);

@@ -108,9 +108,7 @@ static __global__ __launch_bounds__(ACROSS *DOWN) void gradients_kernel(partial_
 wick_status wick_gpu_finish_sums(wick_gpu *gpu, const wick_conv_desc *conv,
                                  const wick_conv_buffers *operands, const float *values, int count)
 {
-    const auto floats = [&](int slot) {
-        return wick_conv_use(conv, slot) ? (float *)operands->at[slot].data : NULL;
-    };
+    const auto floats = [&](int slot) { return (float *)wick_used_data(conv, operands, slot); };
     const int64_t channels = conv->pass == WICK_DATA_GRADIENT ? conv->channels : conv->out_channels;
     const partial_sums partials = {values, count, (int)channels};
     const unsigned blocks = (unsigned)wick_divide_up(channels, ACROSS);

@@ -2,6 +2,7 @@
  * of a segmentation network. They have too little arithmetic for the tensor cores, so each pass is
  * a walk down the columns of x, with a thread's part of the filter in its registers. */
 #include "gpu/kernels/batchnorm.cuh"
+#include "gpu/kernels/conv_kernels.h"
 
 extern "C" {
 #include "gpu/conv.h"
@@ -186,9 +187,7 @@ COLUMN_KERNEL filter_gradient_kernel(few_pass<T> p)
 template <typename T>
 static void launch(wick_gpu *gpu, const wick_conv_desc *conv, const wick_conv_buffers *operands)
 {
-    const auto data = [&](int slot) {
-        return wick_conv_use(conv, slot) ? operands->at[slot].data : NULL;
-    };
+    const auto data = [&](int slot) { return wick_used_data(conv, operands, slot); };
     const column_launch columns =
         columns_of(&gpu->device, wick_shape_rows(wick_conv_x_shape(conv)), conv->channels, DEPTH);
     const float *mean = (const float *)data(WICK_SLOT_X_STATISTICS);

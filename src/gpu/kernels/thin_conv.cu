@@ -139,7 +139,7 @@ static wick_status launch(wick_gpu *gpu, const wick_conv_desc *conv,
     geometry g = geometry_of(gpu, conv);
     const dim3 grid = grid_of(gpu, &g, conv->pass);
     g.x = (const uint16_t *)at[WICK_SLOT_X].data;
-    g.argmax = wick_conv_use(conv, WICK_SLOT_ARGMAX) ? (uint8_t *)at[WICK_SLOT_ARGMAX].data : NULL;
+    g.argmax = (uint8_t *)wick_used_data(conv, operands, WICK_SLOT_ARGMAX);
     g.channel_sums = channel_floats(conv) ? partials + grid.x * filter_floats(conv) : NULL;
     const size_t bytes = (size_t)shared_bytes_of(&g, conv->pass);
     const cudaFuncAttribute limit = cudaFuncAttributeMaxDynamicSharedMemorySize;

@@ -296,21 +296,17 @@ int64_t wick_gpu_hopper_scratch(const wick_gpu *gpu, const wick_conv_desc *conv)
     return has_sums(conv) ? grid_of(gpu, conv).y * 2 * shape_of(conv, true).c * sizeof(float) : 0;
 }
 
-static void *data_in(const wick_conv_desc *conv, const wick_conv_buffers *operands, int slot)
-{
-    return wick_conv_use(conv, slot) ? operands->at[slot].data : NULL;
-}
-
 static epilogue epilogue_of(const wick_conv_desc *conv, const wick_conv_buffers *operands,
                             void *scratch)
 {
     const int64_t channels = shape_of(conv, true).c;
     epilogue e = {};
     e.result = operands->at[wick_conv_result_slot(conv)].data;
-    e.argmax = data_in(conv, operands, WICK_SLOT_ARGMAX);
-    e.addend = conv->epilogue.accumulate ? e.result : data_in(conv, operands, WICK_SLOT_RESIDUAL);
-    e.saved = data_in(conv, operands, WICK_SLOT_SAVED);
-    e.mask = (uint8_t *)data_in(conv, operands, WICK_SLOT_MASK);
+    e.argmax = wick_used_data(conv, operands, WICK_SLOT_ARGMAX);
+    e.addend =
+        conv->epilogue.accumulate ? e.result : wick_used_data(conv, operands, WICK_SLOT_RESIDUAL);
+    e.saved = wick_used_data(conv, operands, WICK_SLOT_SAVED);
+    e.mask = (uint8_t *)wick_used_data(conv, operands, WICK_SLOT_MASK);
     if (conv->epilogue.norm_sums) {
         e.norm.mean = operands->at[WICK_SLOT_X_STATISTICS].data;
         e.norm.rstd = (const float *)e.norm.mean + channels;
@@ -401,7 +397,7 @@ wick_status wick_gpu_hopper_conv(wick_gpu *gpu, const wick_conv_desc *conv,
         p.pooled = {(const packed *)input, (const uint2 *)operands->at[WICK_SLOT_ARGMAX].data,
                     (int)y.c / WIDE, (int)y.h, (int)y.w};
     WICK_TRY(add_term(&p, conv, input, operands->at[WICK_SLOT_FILTER].data,
-                      data_in(conv, operands, WICK_SLOT_BIAS)));
+                      wick_used_data(conv, operands, WICK_SLOT_BIAS)));
     return launch(gpu, conv, operands, &p);
 }
 
