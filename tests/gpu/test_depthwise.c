@@ -10,11 +10,6 @@
 
 enum { SHAPES = 48, ELEMENTS = 1 << 23 };
 
-static int draw(uint64_t *counter, int least, int most)
-{
-    return least + (int)(wick_random_bits(1, (*counter)++) % (uint64_t)(most - least + 1));
-}
-
 /* Every twelve cover each size and stride, with both an even and an odd number of channels. */
 static wick_conv_desc random_conv(int number, wick_conv_pass pass, wick_type type)
 {
@@ -24,18 +19,19 @@ static wick_conv_desc random_conv(int number, wick_conv_pass pass, wick_type typ
     wick_conv_desc conv = {.pass = pass, .types = {type, type, type}};
     conv.window = (wick_window){.kernel = {size, size}, .stride = {stride, stride}};
     conv.window.dilation = (wick_pair){1, 1};
-    conv.window.pad.height = draw(&counter, 0, size);
-    conv.window.pad.width = draw(&counter, 0, size);
-    conv.channels = conv.out_channels = conv.groups = 2 * draw(&counter, 1, 150) + number / 6 % 2;
-    conv.height = draw(&counter, (int)wick_max(size - 2 * conv.window.pad.height, 1), 40);
-    conv.width = draw(&counter, (int)wick_max(size - 2 * conv.window.pad.width, 1), 20);
+    conv.window.pad.height = draw_between(&counter, 0, size);
+    conv.window.pad.width = draw_between(&counter, 0, size);
+    conv.channels = conv.out_channels = conv.groups =
+        2 * draw_between(&counter, 1, 150) + number / 6 % 2;
+    conv.height = draw_between(&counter, (int)wick_max(size - 2 * conv.window.pad.height, 1), 40);
+    conv.width = draw_between(&counter, (int)wick_max(size - 2 * conv.window.pad.width, 1), 20);
     const int64_t images = ELEMENTS / (conv.channels * (conv.height + 4) * (conv.width + 4));
-    conv.batch = draw(&counter, 1, (int)images);
+    conv.batch = draw_between(&counter, 1, (int)images);
     if (pass == WICK_FORWARD) {
-        conv.epilogue.bias = draw(&counter, 0, 1);
-        conv.epilogue.activation = draw(&counter, 0, 1) ? WICK_RELU : WICK_IDENTITY;
+        conv.epilogue.bias = draw_between(&counter, 0, 1);
+        conv.epilogue.activation = draw_between(&counter, 0, 1) ? WICK_RELU : WICK_IDENTITY;
     } else {
-        conv.epilogue.accumulate = draw(&counter, 0, 1);
+        conv.epilogue.accumulate = draw_between(&counter, 0, 1);
     }
     return conv;
 }

@@ -32,11 +32,6 @@ static const struct {
     {WICK_FILTER_GRADIENT, true, {.bias_gradient = true}},
 };
 
-static int draw(uint64_t *counter, int least, int most)
-{
-    return least + (int)(wick_random_bits(1, (*counter)++) % (uint64_t)(most - least + 1));
-}
-
 static wick_conv_desc random_conv(int round, int kind, wick_type type)
 {
     uint64_t counter = (uint64_t)(round * WICK_LENGTH(kinds) + kind) << 8;
@@ -48,22 +43,22 @@ static wick_conv_desc random_conv(int round, int kind, wick_type type)
     *w = (wick_window){.kernel = {3, 3}, .stride = {1, 1}, .pad = {1, 1}, .dilation = {1, 1}};
     if (round % 3 == 1 && !conv.prologue.unpool) {
         if (conv.pass != WICK_FILTER_GRADIENT)
-            w->kernel = (wick_pair){draw(&counter, 1, 5), draw(&counter, 1, 5)};
-        w->pad = (wick_pair){draw(&counter, 0, 3), draw(&counter, 0, 3)};
+            w->kernel = (wick_pair){draw_between(&counter, 1, 5), draw_between(&counter, 1, 5)};
+        w->pad = (wick_pair){draw_between(&counter, 0, 3), draw_between(&counter, 0, 3)};
     } else if ((round % 3 == 2 || round > 5) && !conv.prologue.unpool &&
                conv.pass != WICK_FILTER_GRADIENT) {
         w->kernel = (wick_pair){1, 1};
         w->pad = (wick_pair){0, 0};
         if (round > 5 && (conv.pass == WICK_FORWARD || !wick_conv_is_fused(&conv)))
-            w->stride = (wick_pair){draw(&counter, 1, 3), draw(&counter, 2, 3)};
+            w->stride = (wick_pair){draw_between(&counter, 1, 3), draw_between(&counter, 2, 3)};
     }
     /* In the first rounds, a whole filter stays in shared memory. */
     const int most_packs = round < 3 ? 8 : 26;
-    conv.channels = 8 * (int64_t)draw(&counter, 1, most_packs);
-    conv.out_channels =
-        wick_round_up(8 * (int64_t)draw(&counter, 1, most_packs), conv.prologue.unpool ? 16 : 8);
-    conv.height = draw(&counter, 6, 40);
-    conv.width = draw(&counter, 6, 20);
+    conv.channels = 8 * (int64_t)draw_between(&counter, 1, most_packs);
+    conv.out_channels = wick_round_up(8 * (int64_t)draw_between(&counter, 1, most_packs),
+                                      conv.prologue.unpool ? 16 : 8);
+    conv.height = draw_between(&counter, 6, 40);
+    conv.width = draw_between(&counter, 6, 20);
     const wick_shape y = wick_conv_y_shape(&conv);
     conv.batch = ELEMENTS / wick_max(conv.channels * conv.height * conv.width, y.c * y.h * y.w);
     return conv;
@@ -74,8 +69,8 @@ static wick_conv_desc random_first_layer(int round, wick_type type)
 {
     uint64_t counter = (uint64_t)round << 32;
     const int pool = round % 3 + 1;
-    const int side = 2 * draw(&counter, 0, 3) + 1;
-    const int stride = draw(&counter, 1, 2);
+    const int side = 2 * draw_between(&counter, 0, 3) + 1;
+    const int stride = draw_between(&counter, 1, 2);
     wick_conv_desc conv = {
         .pass = WICK_FILTER_GRADIENT,
         .groups = 1,
@@ -83,10 +78,10 @@ static wick_conv_desc random_first_layer(int round, wick_type type)
         .types = {type, type, type},
         .prologue = {.unpool = pool > 1, .norm_gradient = true, .norm_rows = round % 4 ? 2 : 0},
         .pool = {{pool, pool}, {2, 2}, {pool / 3, pool / 3}, {1, 1}}};
-    conv.channels = draw(&counter, 1, 4);
-    conv.out_channels = 8 * (int64_t)draw(&counter, 1, 12);
-    conv.height = draw(&counter, 6, 70);
-    conv.width = draw(&counter, 6, 70);
+    conv.channels = draw_between(&counter, 1, 4);
+    conv.out_channels = 8 * (int64_t)draw_between(&counter, 1, 12);
+    conv.height = draw_between(&counter, 6, 70);
+    conv.width = draw_between(&counter, 6, 70);
     conv.batch = ELEMENTS / (conv.out_channels * conv.height * conv.width);
     return conv;
 }

@@ -8,25 +8,20 @@
 
 enum { ROUNDS = 16, INPUTS = WICK_POINTWISE_BIAS2 + 1, OPERANDS = INPUTS + 2 };
 
-static int64_t draw(uint64_t *counter, int least, int most)
-{
-    return least + (int64_t)(wick_random_bits(1, (*counter)++) % (uint64_t)(most - least + 1));
-}
-
 /* The inputs' shapes, then the outputs'. One that is absent has rank 0. */
 static void draw_shapes(int round, bool forward, wick_shape *shapes)
 {
     uint64_t counter = (uint64_t)(2 * round + forward) << 8;
     const bool large = round >= ROUNDS - 2; /* so that blocks take several tiles */
-    const int64_t n = large ? 81 : draw(&counter, 1, 5);
-    const int64_t h = large ? 14 : 2 * draw(&counter, 1, 9);
-    const int64_t w = large ? 18 : 2 * draw(&counter, 1, 9);
+    const int64_t n = large ? 81 : draw_between(&counter, 1, 5);
+    const int64_t h = large ? 14 : 2 * (int64_t)draw_between(&counter, 1, 9);
+    const int64_t w = large ? 18 : 2 * (int64_t)draw_between(&counter, 1, 9);
     const int64_t c = large       ? 256
-                      : round % 2 ? 64 * draw(&counter, 1, 3)
-                                  : 8 * draw(&counter, 1, 23);
+                      : round % 2 ? 64 * (int64_t)draw_between(&counter, 1, 3)
+                                  : 8 * (int64_t)draw_between(&counter, 1, 23);
     const bool two_terms = round & 2;
     for (int first = 0; first <= two_terms * WICK_POINTWISE_X2; first += WICK_POINTWISE_X2) {
-        const int64_t depth = large ? 72 - 8 * first : 8 * draw(&counter, 1, 24);
+        const int64_t depth = large ? 72 - 8 * first : 8 * (int64_t)draw_between(&counter, 1, 24);
         shapes[first] = wick_shape_images(n, depth, h, w);
         shapes[first + WICK_POINTWISE_FILTER] =
             forward ? wick_shape_matrix(c, depth) : wick_shape_matrix(depth, c);

@@ -4,6 +4,7 @@
 
 #include "runtime/program.h"
 #include "support/check.h"
+#include "tensor/random.h"
 
 /* The device under test, in fp32, on one thread. */
 wick_options test_options(void);
@@ -36,6 +37,12 @@ void network_add_training(const network *net, const wick_optimizer *optimizer);
 /* Plans the step from its sizes, and frees its graph. */
 wick_fit network_fit(const wick_runtime *runtime, network net);
 void network_compile(wick_runtime *runtime, network *net);
+/* The next of a fixed random sequence. Both ends are included. */
+static inline int draw_between(uint64_t *counter, int least, int most)
+{
+    return least + (int)(wick_random_bits(1, (*counter)++) % (uint64_t)(most - least + 1));
+}
+
 /* Writes a random batch. */
 void network_feed(const network *net, uint64_t seed);
 
