@@ -204,8 +204,9 @@ static outcome run(int seed, unsigned stages)
     for (int i = 0; i < WICK_LENGTH(sought); i++)
         found[i] += count_nodes(net.graph, sought[i]) > 0;
     sliced += net.program->plan.sliced;
-    /* About one input in 4,000 makes the runs differ, likely by a tie at a ReLU or a pool. A real
-     * fault shows with other inputs too. */
+    /* One input in several thousand makes the runs differ by a tie, as at a ReLU or a pool: the
+     * unfused run then flips too if its input changes in the last bits. A real fault shows with
+     * other inputs as well. */
     network_feed(&net, 1);
     assert_ok(wick_run(net.program));
     outcome result = {0};
