@@ -35,6 +35,14 @@ static bool same_algorithms(const wick_plan *a, const wick_plan *b)
     return same;
 }
 
+static void adopt(wick_program *program, wick_workspace_summary *workspace, wick_plan plan,
+                  const wick_workspace_summary *its_workspace)
+{
+    wick_plan_free(&program->plan);
+    program->plan = plan;
+    *workspace = *its_workspace;
+}
+
 /* Plans again with these stages and this budget, and keeps that plan if it wastes no more. */
 static wick_status try_instead(wick_program *program, wick_workspace_summary *workspace,
                                unsigned stages, int64_t budget)
@@ -50,9 +58,7 @@ static wick_status try_instead(wick_program *program, wick_workspace_summary *wo
         (program->runtime->options.deterministic
              ? same_algorithms(&other, &program->plan)
              : wasted_ms(&other, &other_workspace) <= wasted_ms(&program->plan, workspace))) {
-        wick_plan_free(&program->plan);
-        program->plan = other;
-        *workspace = other_workspace;
+        adopt(program, workspace, other, &other_workspace);
         return WICK_OK;
     }
     wick_plan_free(&other);
@@ -85,8 +91,8 @@ static wick_status speed_up(wick_program *program, wick_workspace_summary *works
 
 /* Plans the fused graph within that budget. WICK_NO_MEMORY if it lacks scratch. The plan stays
  * empty if it does not fit, or costs more than the program's. */
-static wick_status plan_fused(const wick_program *program, int64_t budget, wick_plan *fused,
-                              wick_workspace_summary *workspace)
+static wick_status plan_fused_within(const wick_program *program, int64_t budget, wick_plan *fused,
+                                     wick_workspace_summary *workspace)
 {
     wick_runtime *runtime = program->runtime;
     const bool slices =
@@ -102,41 +108,51 @@ static wick_status plan_fused(const wick_program *program, int64_t budget, wick_
     return status;
 }
 
+/* The plan stays empty if none will do. */
+static wick_status plan_fused(const wick_program *program, wick_plan *fused,
+                              wick_workspace_summary *workspace)
+{
+    const int64_t room = wick_runtime_arena_room(program->runtime);
+    wick_status status = plan_fused_within(program, room, fused, workspace);
+    if (status == WICK_NO_MEMORY && is_squeezed(&program->plan)) /* tighter leaves more scratch */
+        status = plan_fused_within(program, room - room / 16, fused, workspace);
+    return status == WICK_NO_MEMORY ? WICK_OK : status;
+}
+
 /* Gives the program its algorithms. Whether the step fits is settled by now, and the fused graph is
- * taken only if it fits as easily. */
+ * taken only if it fits as easily: fallbacks must cost it little, or little more than they cost the
+ * unfused one. */
 static wick_status fuse_and_tune(wick_program *program, wick_workspace_summary *workspace)
 {
     wick_runtime *runtime = program->runtime;
-    /* A squeezed plan is slow to tune and shares few passes with the fused one, so it waits. */
+    /* A squeezed plan is slow to tune and shares few passes with the fused one, so it is tuned only
+     * if it is still needed. */
     const bool squeezed = is_squeezed(&program->plan);
     if (!squeezed)
         WICK_TRY(wick_pool_allocate(runtime, &program->plan, workspace));
-    wick_node_list earlier;
+    wick_node_list unfused;
     WICK_TRY(wick_tuner_fuse_passes(runtime, program->graph, squeezed ? &program->plan : NULL,
-                                    &earlier));
-    const int64_t room = wick_runtime_arena_room(runtime);
+                                    &unfused));
     wick_plan fused = {0};
     wick_workspace_summary its = {.conv_ms = 0};
-    wick_status status = earlier.nodes ? plan_fused(program, room, &fused, &its) : WICK_OK;
-    if (status == WICK_NO_MEMORY && squeezed) /* a tighter plan leaves more scratch */
-        status = plan_fused(program, room - room / 16, &fused, &its);
-    if (status != WICK_OK && status != WICK_NO_MEMORY)
-        return status;
-    const bool found = fused.instructions != NULL;
-    bool better =
-        found && (runtime->options.deterministic || its.lost_ms <= SLIGHT_LOSS * its.conv_ms);
-    status = squeezed && !better ? wick_pool_allocate(runtime, &program->plan, workspace) : WICK_OK;
-    better |= found && status == WICK_OK &&
-              its.lost_ms <= workspace->lost_ms + SLIGHT_LOSS * workspace->conv_ms;
-    if (better) {
-        wick_plan_free(&program->plan);
-        program->plan = fused;
-        *workspace = its;
+    if (unfused.nodes)
+        WICK_TRY(plan_fused(program, &fused, &its));
+    if (fused.instructions &&
+        (runtime->options.deterministic || its.lost_ms <= SLIGHT_LOSS * its.conv_ms)) {
+        adopt(program, workspace, fused, &its);
+        return WICK_OK;
+    }
+
+    const wick_status status =
+        squeezed ? wick_pool_allocate(runtime, &program->plan, workspace) : WICK_OK;
+    if (fused.instructions && status == WICK_OK &&
+        its.lost_ms <= workspace->lost_ms + SLIGHT_LOSS * workspace->conv_ms) {
+        adopt(program, workspace, fused, &its);
         return WICK_OK;
     }
     wick_plan_free(&fused);
     WICK_TRY(status);
-    return earlier.nodes ? wick_graph_restore(program->graph, earlier) : WICK_OK;
+    return unfused.nodes ? wick_graph_restore(program->graph, unfused) : WICK_OK;
 }
 
 /* ---- The whole program ---- */
