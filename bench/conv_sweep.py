@@ -74,7 +74,11 @@ def read_shapes(path: Path, batch: int) -> list[Shape]:
 
 
 def torch_pass(shape: Shape, name: str, noise: torch.Tensor) -> Callable[[], object]:
-    x, weight, dy = (noise[: size.numel()].view(size).permute(0, 3, 1, 2) for size in shape.sizes())
+    """Each operand has a row of noise to itself. If x and dy shared one, half would be cached."""
+    x, weight, dy = (
+        row[: size.numel()].view(size).permute(0, 3, 1, 2)
+        for row, size in zip(noise, shape.sizes(), strict=True)
+    )
     stride, pad = (shape.stride_h, shape.stride_w), (shape.pad_h, shape.pad_w)
     options = (None, stride, pad, (1, 1), False, (0, 0), shape.groups)
     if name == "forward":
@@ -100,7 +104,7 @@ def torch_worker(precision: str, shapes: list[Shape], search: bool, parent: Conn
     timed too. PyTorch remembers its choices for each thread, so each kind gets its own."""
     torch.backends.cudnn.allow_tf32 = False
     torch.cuda.set_per_process_memory_fraction(0.8 / (TORCH_JOBS * len(TYPES)))
-    noise = torch.randn(MOST_VALUES, dtype=TYPES[precision], device="cuda")
+    noise = torch.randn(3, MOST_VALUES, dtype=TYPES[precision], device="cuda")
     passes = [torch_pass(shape, name, noise) for shape in shapes for name in PASSES]
     threads = {benchmark: ThreadPoolExecutor(1) for benchmark in {False, search}}
     for benchmark, thread in threads.items():
