@@ -14,6 +14,9 @@ typedef struct {
     int64_t pointwise_depth;
     /* The same for Hopper's, which takes outputs in 64s, and no activation but ReLU. */
     int64_t tiled_depth;
+    /* A gradient with fewer values is summed for its bias on the side stream, where nothing waits.
+     */
+    int64_t least_fused_sum;
 } wick_costs;
 
 #endif

@@ -237,13 +237,18 @@ static void batchnorm_activates(wick_graph *graph, wick_node *activation)
 /* The kernel that writes a convolution's dy sums it for the bias as well. */
 static void source_sums_bias(wick_graph *graph, wick_node *bias_gradient)
 {
-    wick_node *source = wick_made_by(bias_gradient->inputs[0], &wick_op_relu_backward);
+    const wick_tensor *dy = bias_gradient->inputs[0];
+    wick_node *source = wick_made_by(dy, &wick_op_relu_backward);
     if (!source)
-        source = wick_made_by(bias_gradient->inputs[0], &wick_op_maxpool_backward);
+        source = wick_made_by(dy, &wick_op_activation_backward);
+    /* With several ranks, gradients stay off the side stream. */
+    if (source && !graph->share.whole &&
+        wick_shape_count(dy->buffer.shape) < graph->costs.least_fused_sum)
+        return;
     if (!source)
-        source = wick_made_by(bias_gradient->inputs[0], &wick_op_activation_backward);
+        source = wick_made_by(dy, &wick_op_maxpool_backward);
     if (!source)
-        source = wick_made_by(bias_gradient->inputs[0], &wick_op_slice);
+        source = wick_made_by(dy, &wick_op_slice);
     if (source && !source->outputs[1])
         absorb(graph, source, 1, bias_gradient);
 }

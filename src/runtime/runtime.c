@@ -163,6 +163,7 @@ void wick_runtime_close(wick_runtime *runtime)
 static wick_costs gpu_costs(wick_peak peak, bool has_pointwise, bool tiles_pointwise)
 {
     return (wick_costs){.flops_per_byte = peak.flops_per_s / peak.bytes_per_s,
+                        .least_fused_sum = 1 << 20,
                         .small_flops_per_byte = 2.5,
                         .launch_bytes = peak.bytes_per_s * peak.latency_ms / 1e3,
                         .pointwise_depth = has_pointwise ? 128 : 0,

@@ -14,6 +14,7 @@ typedef struct {
     const char *kept_gradient; /* one whose output's gradient is */
     const char *frozen;        /* the start of the names of weights that are not learned */
     bool fixed_statistics, inference;
+    int least_fused_sum;
     bool late;                                    /* the rule is among those that follow planning */
     enum { UNFOLDED, FOLDED, POINTWISE } folding; /* how far the costs let it go */
 } example;
@@ -199,6 +200,9 @@ static const example examples[] = {
     {"bias gradient", STEM "relu", "bias_gradient=1"},
     {"bias gradient", STEM POOL, "bias_gradient=1"},
     {"bias gradient", STEM "tanh", "bias_gradient=1"},
+    {"bias gradient", STEM "relu", "bias_gradient=2", .least_fused_sum = 1 << 20},
+    {"bias gradient", STEM "tanh", "bias_gradient=2", .least_fused_sum = 1 << 20},
+    {"bias gradient", STEM POOL, "bias_gradient=1", .least_fused_sum = 1 << 20},
     {"bias gradient", FORK, "bias_gradient=2"},
     {"bias gradient", STEM "dropout", "bias_gradient=2"},
     {"bias gradient", STEM "d: conv in=input out=8 kernel=1\n add in=c,d\n relu",
@@ -297,6 +301,7 @@ static network build(const example *e)
                                           wick_shape_images(3, 8, 6, 6));
     wick_graph *graph = net.graph;
     graph->costs = e->folding == UNFOLDED ? (wick_costs){0} : always_pays(runtime->device);
+    graph->costs.least_fused_sum = e->least_fused_sum;
     if (e->folding == FOLDED)
         graph->costs.pointwise_depth = 0;
     for (int i = 0; e->frozen && i < graph->tensor_count; i++)

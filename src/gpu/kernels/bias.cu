@@ -47,7 +47,7 @@ static wick_status launch_add_bias(wick_device *device, const wick_call *call)
 }
 WICK_GPU_KERNEL(add_bias, launch_add_bias);
 
-/* With `saved`, dx is dy passed back through f. With dbias, each channel of that is summed. */
+/* With `saved`, dx is dy passed back through f. Each channel of that is summed. */
 template <typename T, int V, bool ANY>
 COLUMN_KERNEL pass_back_kernel(matrix size, wick_activation_params f, const void *saved,
                                const void *dy, void *dx, void *dbias)
@@ -74,7 +74,7 @@ COLUMN_KERNEL pass_back_kernel(matrix size, wick_activation_params f, const void
                 store<T, V>(dx, pack_at(rows, d), g);
         }
     }
-    if (dbias && sum_in_grid(&sums, size))
+    if (sum_in_grid(&sums, size))
         store<float, V>(dbias, my_column(size), sums);
 }
 
@@ -88,12 +88,33 @@ static wick_status pass_back(wick_device *device, wick_activation_params f, cons
     return launched();
 }
 
+/* With nothing to sum, channels do not matter, and a thread can take a single pack. It starts from
+ * the end, which the cache still holds. */
+template <typename T, int V>
+static __global__ void flat_pass_back_kernel(wick_activation_params f, const void *saved,
+                                             const void *dy, void *dx, int64_t packs)
+{
+    FOR_EACH_INDEX (turn, packs) {
+        const int64_t index = packs - 1 - turn;
+        store<T, V>(dx, index,
+                    gradient_from_saved(f, load<T, V>(saved, index), load<T, V>(dy, index)));
+    }
+}
+
 /* ReLU's op has no params. */
 static wick_status launch_backward(wick_device *device, const wick_call *call)
 {
     const wick_activation_params relu = {WICK_RELU, 0};
-    return pass_back(device, call->params ? *(const wick_activation_params *)call->params : relu,
-                     call->in[0].data, &call->in[1], call->out[0].data, call->out[1].data);
+    const wick_activation_params f =
+        call->params ? *(const wick_activation_params *)call->params : relu;
+    const wick_buffer *dy = &call->in[1];
+    if (call->out[1].data)
+        return pass_back(device, f, call->in[0].data, dy, call->out[0].data, call->out[1].data);
+    const int64_t count = wick_shape_count(dy->shape);
+    WITH_PACK(dy->type, count,
+              flat_pass_back_kernel<T, V><<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
+                  f, call->in[0].data, dy->data, call->out[0].data, count / V));
+    return launched();
 }
 WICK_GPU_KERNEL(relu_backward, launch_backward);
 WICK_GPU_KERNEL(activation_backward, launch_backward);
