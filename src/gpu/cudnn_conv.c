@@ -10,9 +10,9 @@
 
 #define UNFUSED "+epilogue"
 
-/* This filter gradient cannot split its sum: just timing it takes seconds on a large layer. Our
- * direct kernel stands in for it. */
-#define UNSPLIT_ENGINE 0
+/* cuDNN's plain loops. Its filter gradient cannot split its sum, so just timing it takes seconds on
+ * a large layer, and our direct kernel stands in for it. */
+#define DIRECT_ENGINE 0
 /* This one is off in the third digit on a 5x5 filter, and carries no note that says so. */
 #define INEXACT_ENGINE 17
 
@@ -36,6 +36,13 @@ static wick_cudnn_target target_of(const wick_gpu *gpu)
 static long engine_number(const wick_text *name)
 {
     return strtol(name->text + 1, NULL, 10);
+}
+
+/* On a large convolution with no groups, plain loops take longer than all their rivals together. */
+static bool could_win(const wick_conv_desc *conv, const wick_text *engine)
+{
+    return engine_number(engine) != DIRECT_ENGINE || conv->groups > 1 ||
+           wick_conv_flops(conv) < 1e9;
 }
 
 static wick_conv_desc without_epilogue(wick_conv_desc conv)
@@ -102,7 +109,7 @@ static wick_status suggest(const wick_gpu *gpu, const wick_conv_desc *conv,
     if (wick_cudnn_suggest(&target, conv, mode, most, engines) == WICK_NO_MEMORY)
         return WICK_NO_MEMORY;
     if (conv->pass == WICK_FILTER_GRADIENT)
-        drop_engine(engines, UNSPLIT_ENGINE);
+        drop_engine(engines, DIRECT_ENGINE);
     if (conv->pass == WICK_FILTER_GRADIENT && conv->window.kernel.height > 3)
         drop_engine(engines, INEXACT_ENGINE);
     return WICK_OK;
@@ -122,8 +129,9 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv_desc *conv,
     if (engines.count == 0 || (engines.count < LIKELY && likely > LONG_SHOTS))
         WICK_TRY(suggest(gpu, described, CUDNN_HEUR_MODE_FALLBACK, FALLBACKS, &engines));
     for (int i = 0; i < wick_min(engines.count, likely); i++)
-        wick_algorithm_add(offers->list,
-                           wick_text_format("cudnn:%s%s", engines.names[i].text, suffix).text);
+        if (could_win(conv, &engines.names[i]))
+            wick_algorithm_add(offers->list,
+                               wick_text_format("cudnn:%s%s", engines.names[i].text, suffix).text);
     if (!lean || (*suffix && offers->has_scratch_free))
         return WICK_OK;
     offer_lean(gpu, conv, &engines, suffix, offers);

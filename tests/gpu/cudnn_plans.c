@@ -257,6 +257,28 @@ static void the_fallback_heuristic_adds_filter_gradients(void **state)
     wick_gpu_conv_free(&gpu);
 }
 
+/* Timing cuDNN's plain loops would more than double the time that VGG takes to start in fp32. */
+static void plain_loops_wait_until_memory_is_short(void **state)
+{
+    const wick_conv_desc large = {.pass = WICK_DATA_GRADIENT,
+                                  .batch = 64,
+                                  .channels = 64,
+                                  .height = 112,
+                                  .width = 112,
+                                  .out_channels = 128,
+                                  .groups = 1,
+                                  .window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}}};
+    wick_gpu gpu;
+    assert_true(describe_gpu("h100", WICK_FP32, &gpu));
+    wick_algorithm_list likely = {.breadth = WICK_LIST_LIKELY};
+    wick_algorithm_list all = {.breadth = WICK_LIST_ALL};
+    assert_ok(gpu.device.conv_list(&gpu.device, &large, &likely));
+    assert_ok(gpu.device.conv_list(&gpu.device, &large, &all));
+    assert_null(wick_algorithm_find(&likely, "cudnn:e0"));
+    assert_non_null(wick_algorithm_find(&all, "cudnn:e0"));
+    wick_gpu_conv_free(&gpu);
+}
+
 /* Or the search for it would count as part of its time. */
 static void what_was_just_prepared_is_found_first(void **state)
 {
@@ -290,6 +312,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(a_bad_name_is_an_error),
         cmocka_unit_test(what_was_just_prepared_is_found_first),
         cmocka_unit_test(the_fallback_heuristic_adds_filter_gradients),
+        cmocka_unit_test(plain_loops_wait_until_memory_is_short),
         cmocka_unit_test(no_large_pass_is_left_with_direct)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);
     return wick_cudnn_close(&scope) == WICK_OK ? failed : 1;
