@@ -34,7 +34,7 @@ static bool note_operand(wick_chain *own, const wick_tensor *tensor)
 {
     const int64_t pixels = pixels_of(tensor);
     const int64_t sample_bytes = wick_buffer_bytes(&tensor->buffer) / own->batch;
-    while (own->multiple * sample_bytes % WICK_ALIGNMENT)
+    while (own->multiple * sample_bytes % WICK_SLICE_ALIGNMENT)
         own->multiple *= 2;
     if (pixels == own->high || pixels == own->low)
         return true;

@@ -8,6 +8,10 @@
 
 #include "plan/plan.h"
 
+/* In bytes: eight floats, a kernel's largest pack. More would give odd-sized samples large slices.
+ */
+enum { WICK_SLICE_ALIGNMENT = 32 };
+
 /* What the ops of a chain have in common. */
 typedef struct {
     int64_t batch;

@@ -69,6 +69,16 @@ static void a_pass_that_takes_statistics_joins_no_chain_in_a_batch_of_two(void *
     wick_graph_free(graph);
 }
 
+static void odd_sized_samples_have_small_slices(void **state)
+{
+    wick_graph *graph = wick_graph_new(WICK_FP32, WICK_TRAINING);
+    network_from_text(graph, "c: conv out=5 kernel=3", wick_shape_images(24, 3, 15, 15));
+    const wick_chain chain = wick_chain_of(layer_output(graph, "c")->producer);
+    assert_int_equal(chain.batch, 24);
+    assert_int_equal(wick_chain_first_slice(&chain).samples, 8);
+    wick_graph_free(graph);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -76,6 +86,7 @@ int main(void)
         cmocka_unit_test(a_chain_does_not_go_down_twice),
         cmocka_unit_test(a_chain_does_not_zigzag_between_two_resolutions),
         cmocka_unit_test(a_pass_that_takes_statistics_joins_no_chain_in_a_batch_of_two),
+        cmocka_unit_test(odd_sized_samples_have_small_slices),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 /* Properties of every plan, on random branching graphs: whatever the stages and the memory limit,
  * no two live blocks meet, and the results are those of the graph run op by op. */
+#include "plan/chain.h"
 #include "plan/schedule.h"
 #include "runtime/pool.h"
 #include "support/mock_device.h"
@@ -99,8 +100,9 @@ static void check_slices(const wick_program *program)
             int64_t *known = &heights[heights[0] && heights[0] != height];
             assert_true(!*known || *known == height);
             *known = height;
-            assert_int_equal(
-                wick_buffer_bytes(&input->buffer) / slice.batch * slice.first % WICK_ALIGNMENT, 0);
+            assert_int_equal(wick_buffer_bytes(&input->buffer) / slice.batch * slice.first %
+                                 WICK_SLICE_ALIGNMENT,
+                             0);
         }
         sliced.uneven += slice.first % slice.samples != 0;
         sliced.recomputed += instruction->recomputed;
@@ -144,6 +146,7 @@ static network build(const wick_runtime *runtime, int seed)
     wick_graph *graph = wick_graph_create(runtime, WICK_TRAINING);
     if (folds)
         graph->costs = always_pays(runtime->device);
+    graph->costs.least_fused_sum = seed % 2 ? INT64_MAX : 0;
     const network net =
         written_layers
             ? network_from_text(graph, written_layers, wick_shape_images(more_samples, 3, 16, 16))
@@ -193,6 +196,13 @@ static wick_plan scrambled_plan(const wick_graph *graph, int seed)
     wick_plan plan = {0};
     assert_ok(wick_schedule_list(&outline, &schedule, &plan));
     assert_ok(wick_plan_lay_out(graph, true, INT64_MAX, &plan));
+    /* The layout drops a chain that saves nothing. The gauge charges for it, to steer a search
+     * away. */
+    for (int first = 0, length = 0; first < schedule.count; first += length) {
+        length = wick_schedule_chain_at(&outline, &schedule, first, &(wick_slice){0});
+        for (int t = first; t < first + length; t++)
+            schedule.turns[t].joined = t > first && plan.instructions[first].chain_length > 0;
+    }
     wick_gauge gauge;
     assert_ok(wick_gauge_create(&outline, schedule.count, &gauge));
     assert_in_range(wick_gauge_read(&gauge, &schedule, budget).peak_bytes,
