@@ -14,8 +14,7 @@ typedef struct {
     int64_t pointwise_depth;
     /* The same for Hopper's, which takes outputs in 64s, and no activation but ReLU. */
     int64_t tiled_depth;
-    /* A gradient with fewer values is summed for its bias on the side stream, where nothing waits.
-     */
+    /* The fewest values that an activation's gradient must have to sum for a bias as well. */
     int64_t least_fused_sum;
 } wick_costs;
 

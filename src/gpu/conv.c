@@ -33,7 +33,7 @@ static wick_status run_thin(wick_gpu *gpu, const wick_gpu_algorithm *algorithm,
 static wick_status list_direct(wick_gpu *gpu, const wick_conv_desc *conv, wick_gpu_offers *offers)
 {
     (void)gpu;
-    const bool small = offers->list->breadth != WICK_LIST_LIKELY && wick_conv_flops(conv) < 1e9;
+    const bool small = offers->list->breadth != WICK_LIST_LIKELY && wick_gpu_loops_are_quick(conv);
     const bool last_resort = offers->list->breadth == WICK_LIST_ALL && !offers->has_scratch_free;
     if (small || last_resort)
         wick_algorithm_add(offers->list, "direct");

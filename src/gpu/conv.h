@@ -52,4 +52,10 @@ void wick_gpu_conv_free(wick_gpu *gpu);
 wick_status wick_cudnn_check_install(const wick_gpu *gpu);
 wick_status wick_cublas_check(int status, const char *what);
 
+/* Whether even plain loops are quick enough to be worth timing. */
+static inline bool wick_gpu_loops_are_quick(const wick_conv_desc *conv)
+{
+    return wick_conv_flops(conv) < 1e9;
+}
+
 #endif

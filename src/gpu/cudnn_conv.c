@@ -12,7 +12,7 @@
 
 /* cuDNN's plain loops. Its filter gradient cannot split its sum, so just timing it takes seconds on
  * a large layer, and our direct kernel stands in for it. */
-#define DIRECT_ENGINE 0
+#define LOOPS_ENGINE 0
 /* This one is off in the third digit on a 5x5 filter, and carries no note that says so. */
 #define INEXACT_ENGINE 17
 
@@ -38,11 +38,11 @@ static long engine_number(const wick_text *name)
     return strtol(name->text + 1, NULL, 10);
 }
 
-/* On a large convolution with no groups, plain loops take longer than all their rivals together. */
+/* On a large, wide convolution, the plain loops take longer than all their rivals together. */
 static bool could_win(const wick_conv_desc *conv, const wick_text *engine)
 {
-    return engine_number(engine) != DIRECT_ENGINE || conv->groups > 1 ||
-           wick_conv_flops(conv) < 1e9;
+    const bool narrow = wick_min(conv->channels, conv->out_channels) < 16 || conv->groups > 1;
+    return engine_number(engine) != LOOPS_ENGINE || narrow || wick_gpu_loops_are_quick(conv);
 }
 
 static wick_conv_desc without_epilogue(wick_conv_desc conv)
@@ -109,7 +109,7 @@ static wick_status suggest(const wick_gpu *gpu, const wick_conv_desc *conv,
     if (wick_cudnn_suggest(&target, conv, mode, most, engines) == WICK_NO_MEMORY)
         return WICK_NO_MEMORY;
     if (conv->pass == WICK_FILTER_GRADIENT)
-        drop_engine(engines, DIRECT_ENGINE);
+        drop_engine(engines, LOOPS_ENGINE);
     if (conv->pass == WICK_FILTER_GRADIENT && conv->window.kernel.height > 3)
         drop_engine(engines, INEXACT_ENGINE);
     return WICK_OK;

@@ -241,7 +241,9 @@ static void source_sums_bias(wick_graph *graph, wick_node *bias_gradient)
     wick_node *source = wick_made_by(dy, &wick_op_relu_backward);
     if (!source)
         source = wick_made_by(dy, &wick_op_activation_backward);
-    /* With several ranks, gradients stay off the side stream. */
+    /* A small sum is mostly waiting, so it is left for the side stream, unless several ranks need
+     * that. A pool's is not: a second reader would keep its gradient out of the convolution's
+     * passes. */
     if (source && !graph->share.whole &&
         wick_shape_count(dy->buffer.shape) < graph->costs.least_fused_sum)
         return;

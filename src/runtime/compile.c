@@ -133,9 +133,10 @@ static wick_status fuse_and_tune(wick_program *program, wick_workspace_summary *
     wick_node_list unfused;
     WICK_TRY(wick_tuner_fuse_passes(runtime, program->graph, squeezed ? &program->plan : NULL,
                                     &unfused));
+    const bool rewritten = unfused.nodes != NULL;
     wick_plan fused = {0};
     wick_workspace_summary its = {.conv_ms = 0};
-    if (unfused.nodes)
+    if (rewritten)
         WICK_TRY(plan_fused(program, &fused, &its));
     if (fused.instructions &&
         (runtime->options.deterministic || its.lost_ms <= SLIGHT_LOSS * its.conv_ms)) {
@@ -152,7 +153,7 @@ static wick_status fuse_and_tune(wick_program *program, wick_workspace_summary *
     }
     wick_plan_free(&fused);
     WICK_TRY(status);
-    return unfused.nodes ? wick_graph_restore(program->graph, unfused) : WICK_OK;
+    return rewritten ? wick_graph_restore(program->graph, unfused) : WICK_OK;
 }
 
 /* ---- The whole program ---- */

@@ -201,6 +201,7 @@ static const example examples[] = {
     {"bias gradient", STEM POOL, "bias_gradient=1"},
     {"bias gradient", STEM "tanh", "bias_gradient=1"},
     {"bias gradient", STEM "relu", "bias_gradient=2", .least_fused_sum = 1 << 20},
+    {"bias gradient", STEM "relu", "bias_gradient=1", .least_fused_sum = 100},
     {"bias gradient", STEM "tanh", "bias_gradient=2", .least_fused_sum = 1 << 20},
     {"bias gradient", STEM POOL, "bias_gradient=1", .least_fused_sum = 1 << 20},
     {"bias gradient", FORK, "bias_gradient=2"},

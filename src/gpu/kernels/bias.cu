@@ -88,8 +88,8 @@ static wick_status pass_back(wick_device *device, wick_activation_params f, cons
     return launched();
 }
 
-/* With nothing to sum, channels do not matter, and a thread can take a single pack. It starts from
- * the end, which the cache still holds. */
+/* With nothing to sum, packs may span pixels. It starts from the end, which the cache still holds.
+ */
 template <typename T, int V>
 static __global__ void flat_pass_back_kernel(wick_activation_params f, const void *saved,
                                              const void *dy, void *dx, int64_t packs)
