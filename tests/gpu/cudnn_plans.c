@@ -257,7 +257,7 @@ static void the_fallback_heuristic_adds_filter_gradients(void **state)
     wick_gpu_conv_free(&gpu);
 }
 
-/* Timing cuDNN's plain loops would more than double the time that VGG takes to start in fp32. */
+/* Timing cuDNN's plain loops would double the time that VGG takes to start in fp32. */
 static void plain_loops_wait_until_memory_is_short(void **state)
 {
     const wick_conv_desc large = {.pass = WICK_DATA_GRADIENT,
