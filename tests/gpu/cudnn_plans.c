@@ -260,14 +260,10 @@ static void the_fallback_heuristic_adds_filter_gradients(void **state)
 /* Timing cuDNN's plain loops would double the time that VGG takes to start in fp32. */
 static void plain_loops_wait_until_memory_is_short(void **state)
 {
-    const wick_conv_desc large = {.pass = WICK_DATA_GRADIENT,
-                                  .batch = 64,
-                                  .channels = 64,
-                                  .height = 112,
-                                  .width = 112,
-                                  .out_channels = 128,
-                                  .groups = 1,
-                                  .window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}}};
+    wick_conv_desc large = layer;
+    large.pass = WICK_DATA_GRADIENT;
+    large.batch = 64;
+    large.height = large.width = 112;
     wick_gpu gpu;
     assert_true(describe_gpu("h100", WICK_FP32, &gpu));
     wick_algorithm_list likely = {.breadth = WICK_LIST_LIKELY};
