@@ -1,7 +1,6 @@
-/* Our Hopper kernels, and `thin` behind batch norm, against the unfused sequence around `direct`,
- * on random shapes. The op cases give a block one tile. Here it gets many, so its rings wrap and
- * its warpgroups take turns. Operands are small integers, whose sums are exact in any order:
- * results must be equal. */
+/* Our Hopper kernels and `thin`, against the unfused sequence around `direct`, on random shapes.
+ * The op cases give a block one tile. Here it gets many, so its rings wrap and its warpgroups take
+ * turns. Operands are small integers, whose sums are exact in any order: results must be equal. */
 #include "runtime/unfused.h"
 #include "support/network.h"
 
@@ -83,6 +82,23 @@ static wick_conv_desc random_first_layer(int round, wick_type type)
     conv.height = draw_between(&counter, 6, 70);
     conv.width = draw_between(&counter, 6, 70);
     conv.batch = ELEMENTS / (conv.out_channels * conv.height * conv.width);
+    return conv;
+}
+
+/* The passes of a first layer whose filters need not come in eights. */
+static wick_conv_desc with_any_filters(int round, wick_type type)
+{
+    static const wick_conv_epilogue epilogues[] = {{.accumulate = true},
+                                                   {.bias = true, .activation = WICK_RELU},
+                                                   {.activation = WICK_RELU6},
+                                                   {.statistics = true, .epsilon = 1e-5F}};
+    uint64_t counter = (uint64_t)round << 16;
+    wick_conv_desc conv = random_first_layer(round, type);
+    conv.prologue = (wick_conv_prologue){0};
+    conv.epilogue = epilogues[round % WICK_LENGTH(epilogues)];
+    conv.pass = conv.epilogue.accumulate ? WICK_FILTER_GRADIENT : WICK_FORWARD;
+    conv.out_channels = draw_between(&counter, 1, round < 8 ? 12 : 80);
+    conv.batch = ELEMENTS / (wick_max(conv.channels, conv.out_channels) * conv.height * conv.width);
     return conv;
 }
 
@@ -214,6 +230,10 @@ static void check(wick_precision precision)
         }
     for (int round = 0; round < 12; round++) {
         const wick_conv_desc conv = random_first_layer(round, type);
+        wrong += count_wrong(&b, &conv, (wick_algorithm){.name = "thin"});
+    }
+    for (int round = 0; round < 16; round++) {
+        const wick_conv_desc conv = with_any_filters(round, type);
         wrong += count_wrong(&b, &conv, (wick_algorithm){.name = "thin"});
     }
     close_bench(&b);

@@ -1,6 +1,18 @@
 /* Average pooling and its gradient: a thread for each pack that is written. */
 #include "gpu/kernels/pixel.cuh"
 
+/* Finding a window costs a thread more than its loads do, so an even number of channels that
+ * WITH_PACK would take one by one goes in pairs. */
+#define WITH_PACK_OR_PAIR(type, length, ...)                                                       \
+    do {                                                                                           \
+        if ((length) % 2 == 0 && (length) % WIDE != 0) {                                           \
+            const int V = 2;                                                                       \
+            WITH_TYPE(type, __VA_ARGS__);                                                          \
+        } else {                                                                                   \
+            WITH_PACK(type, length, __VA_ARGS__);                                                  \
+        }                                                                                          \
+    } while (0)
+
 /* One over the window's cells: those in the padding count, and those beyond it do not. */
 DEVICE_FUNCTION float cell_weight(const pooling *pool, int row, int column)
 {
@@ -70,10 +82,11 @@ static wick_status launch_avgpool(wick_device *device, const wick_call *call)
 {
     const wick_buffer *y = &call->out[0];
     const int64_t count = wick_shape_count(y->shape);
-    WITH_PACK(y->type, y->shape.c,
-              avgpool_kernel<T, V><<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
-                  pooling_of((const wick_pool_params *)call->params, call->in[0].shape, y->shape),
-                  call->in[0].data, y->data, y->shape.c / V, count / V));
+    WITH_PACK_OR_PAIR(
+        y->type, y->shape.c,
+        avgpool_kernel<T, V><<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
+            pooling_of((const wick_pool_params *)call->params, call->in[0].shape, y->shape),
+            call->in[0].data, y->data, y->shape.c / V, count / V));
     return launched();
 }
 WICK_GPU_KERNEL(avgpool, launch_avgpool);
@@ -82,11 +95,11 @@ static wick_status launch_avgpool_backward(wick_device *device, const wick_call 
 {
     const wick_buffer *dx = &call->out[0];
     const int64_t count = wick_shape_count(dx->shape);
-    WITH_PACK(dx->type, dx->shape.c,
-              avgpool_backward_kernel<T, V>
-              <<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
-                  pooling_of((const wick_pool_params *)call->params, dx->shape, call->in[0].shape),
-                  call->in[0].data, dx->data, dx->shape.c / V, count / V));
+    WITH_PACK_OR_PAIR(
+        dx->type, dx->shape.c,
+        avgpool_backward_kernel<T, V><<<blocks_for(count / V), THREADS, 0, stream_of(device)>>>(
+            pooling_of((const wick_pool_params *)call->params, dx->shape, call->in[0].shape),
+            call->in[0].data, dx->data, dx->shape.c / V, count / V));
     return launched();
 }
 WICK_GPU_KERNEL(avgpool_backward, launch_avgpool_backward);

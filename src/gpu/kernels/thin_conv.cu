@@ -72,12 +72,19 @@ static bool is_compiled_since_ampere(void)
            kernel.ptxVersion >= 80;
 }
 
+static bool is_ragged(const wick_conv_desc *conv)
+{
+    return conv->out_channels % WIDE != 0;
+}
+
 bool wick_gpu_thin_fuses(const wick_conv_desc *conv)
 {
     const wick_conv_epilogue *epilogue = &conv->epilogue;
     const wick_window halving = {{2, 2}, {2, 2}, {0, 0}, {1, 1}};
     const bool halves = memcmp(&conv->pool, &halving, sizeof halving) == 0;
     if (conv->prologue.norm || epilogue->residual)
+        return false;
+    if (is_ragged(conv) && (epilogue->pool || conv->pass != WICK_FORWARD))
         return false;
     const int extras = epilogue->pool + epilogue->statistics + (epilogue->activation > WICK_RELU);
     if (conv->pass == WICK_FORWARD)
@@ -106,8 +113,8 @@ int64_t wick_gpu_thin_scratch(const wick_gpu *gpu, const wick_conv_desc *conv)
     const wick_window *window = &conv->window;
     if (wick_precision_type(gpu->device.precision) == WICK_FLOAT32 ||
         conv->pass == WICK_DATA_GRADIENT || conv->channels > MOST_CHANNELS || conv->groups != 1 ||
-        conv->out_channels % WIDE || conv->out_channels > 4096 || window->dilation.height != 1 ||
-        window->dilation.width != 1 || wick_shape_count(wick_conv_x_shape(conv)) > INT32_MAX ||
+        conv->out_channels > 4096 || window->dilation.height != 1 || window->dilation.width != 1 ||
+        wick_shape_count(wick_conv_x_shape(conv)) > INT32_MAX ||
         wick_shape_count(wick_conv_y_shape(conv)) > INT32_MAX || !is_compiled_since_ampere())
         return -1;
     const geometry g = geometry_of(gpu, conv);
@@ -148,6 +155,9 @@ static wick_status launch(wick_gpu *gpu, const wick_conv_desc *conv,
                       : g.channel_sums                ? forward_kernel<T, STATISTICS>
                       : g.activation.kind > WICK_RELU ? forward_kernel<T, ANY_ACTIVATION>
                                                       : forward_kernel<T, NOTHING_MORE>;
+        if (is_ragged(conv))
+            kernel = g.channel_sums ? forward_kernel<T, STATISTICS, true>
+                                    : forward_kernel<T, ANY_ACTIVATION, true>;
         WICK_CUDA(cudaFuncSetAttribute(kernel, limit, gpu->shared_bytes));
         kernel<<<grid, THREADS, bytes, gpu->queue->stream>>>(
             g, (const uint16_t *)at[WICK_SLOT_FILTER].data,
@@ -159,6 +169,7 @@ static wick_status launch(wick_gpu *gpu, const wick_conv_desc *conv,
                             : g.norm_kernel == 2    ? filter_gradient_kernel<T, 1, 2>
                             : g.norm_kernel == 1    ? filter_gradient_kernel<T, 1, 1>
                             : conv->prologue.unpool ? filter_gradient_kernel<T, 2>
+                            : is_ragged(conv)       ? filter_gradient_kernel<T, 1, 0, true>
                                                     : filter_gradient_kernel<T, 1>;
         if (g.norm_kernel)
             g.norm = norm_of(conv, at);

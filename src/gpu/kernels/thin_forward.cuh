@@ -118,7 +118,7 @@ static __device__ __noinline__ stored<T, WIDE> activated(wick_activation_params 
     return narrow<T>(activate(f, widen(values)));
 }
 
-template <typename T, extra EXTRA>
+template <typename T, extra EXTRA, bool RAGGED>
 DEVICE_FUNCTION void store_pixels(const geometry *g, tile near, int pixels_apart, lane_sums sums,
                                   int part, T *y, float moments[2][WIDE])
 {
@@ -135,7 +135,12 @@ DEVICE_FUNCTION void store_pixels(const geometry *g, tile near, int pixels_apart
             pairs[i] = g->activation.kind == WICK_RELU ? __hmax2_nan(pairs[i], two<T>{}) : pairs[i];
         if constexpr (EXTRA == ANY_ACTIVATION)
             values = activated(g->activation, values);
-        *(stored<T, WIDE> *)(y + at) = values;
+        if constexpr (!RAGGED)
+            *(stored<T, WIDE> *)(y + at) = values;
+        UNROLLED
+        for (int i = 0; RAGGED && i < WIDE; i++)
+            if (lane_channel(part) + i < g->out_channels)
+                y[at + i] = ((const T *)&values)[i];
         const pack<float, WIDE> wide = widen(values);
         UNROLLED
         for (int i = 0; EXTRA == STATISTICS && i < WIDE; i++) {
@@ -207,7 +212,7 @@ DEVICE_FUNCTION void store_moments(const geometry *g, float moments[2][2][WIDE])
 /* Each warp takes two rows of the tile. A lane's near and far pixels are eight columns apart, which
  * spreads a warp's reads over the banks. They are neighbours if they must share a pooling window,
  * or if only every other pixel starts on a word. */
-template <typename T, extra EXTRA>
+template <typename T, extra EXTRA, bool RAGGED = false>
 static __global__ __launch_bounds__(THREADS,
                                     2) void forward_kernel(const __grid_constant__ geometry g,
                                                            const uint16_t *filter,
@@ -244,7 +249,8 @@ static __global__ __launch_bounds__(THREADS,
             if constexpr (EXTRA == POOL)
                 store_maximum(&g, near, sums, part, y);
             else
-                store_pixels<T, EXTRA>(&g, near, pixels_apart, sums, part, y, moments[part]);
+                store_pixels<T, EXTRA, RAGGED>(&g, near, pixels_apart, sums, part, y,
+                                               moments[part]);
         }
     };
     for_each_tile(

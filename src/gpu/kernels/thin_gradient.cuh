@@ -28,7 +28,7 @@ DEVICE_FUNCTION uint16_t *window_in(uint16_t *dy_tile, int window)
 }
 
 /* A window's argmax waits in the place of its second pixel. */
-template <int WINDOW>
+template <int WINDOW, bool RAGGED>
 DEVICE_FUNCTION void start_loading_dy(const geometry *g, tile t, const uint16_t *dy,
                                       uint16_t *dy_tile)
 {
@@ -38,7 +38,11 @@ DEVICE_FUNCTION void start_loading_dy(const geometry *g, tile t, const uint16_t 
         const int at = y_index(g, t.image, t.top / WINDOW + window / across,
                                t.left / WINDOW + window % across, out);
         uint16_t *to = window_in<WINDOW>(dy_tile, window);
-        start_copy(to, dy + max(at, 0), at >= 0);
+        if constexpr (RAGGED)
+            copy_by_value(to, dy + max(at, 0),
+                          [&](int k) { return at >= 0 && out + k < g->out_channels; });
+        else
+            start_copy(to, dy + max(at, 0), at >= 0);
         if constexpr (WINDOW > 1)
             start_copy_argmax(to + DY_ROW, g->argmax + max(at, 0));
     }
@@ -124,7 +128,7 @@ DEVICE_FUNCTION void store_partial(const geometry *g, float sums[4][4][4], int f
     }
 }
 
-template <typename T, int WINDOW, int NORM_KERNEL = 0>
+template <typename T, int WINDOW, int NORM_KERNEL = 0, bool RAGGED = false>
 static __global__ __maxnreg__(96) void filter_gradient_kernel(const __grid_constant__ geometry g,
                                                               const uint16_t *dy, float *partials)
 {
@@ -150,7 +154,7 @@ static __global__ __maxnreg__(96) void filter_gradient_kernel(const __grid_const
     [[maybe_unused]] const norm_gradient f = NORM_KERNEL ? norm_gradient_of(&g) : norm_gradient{};
     float sums[4][4][4] = {};
     const auto load = [&](tile t, int stage) {
-        start_loading_dy<WINDOW>(&g, t, dy, dy_tile(stage));
+        start_loading_dy<WINDOW, RAGGED>(&g, t, dy, dy_tile(stage));
         start_loading_patch(&g, t, dy_tile(stage) + DY_TILE);
         if constexpr (NORM_KERNEL > 0)
             start_loading_windows<NORM_KERNEL>(&g, t, windows);

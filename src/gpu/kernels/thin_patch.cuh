@@ -1,5 +1,7 @@
 /* What a first layer's two kernels share. A block walks over tiles of 16x16 outputs. It copies the
- * patch of picture under each into shared memory, as it lies, while it works on the one before. */
+ * patch of picture under each into shared memory, as it lies, while it works on the one before.
+ *
+ * A RAGGED kernel is for output channels that do not come in eights. It moves y value by value. */
 #ifndef WICK_GPU_KERNELS_THIN_PATCH_CUH
 #define WICK_GPU_KERNELS_THIN_PATCH_CUH
 
@@ -69,7 +71,17 @@ DEVICE_FUNCTION void start_copy_argmax(void *to, const uint8_t *from)
         : "memory");
 }
 
-/* Rows that do not start on 16 bytes are read value by value. */
+/* For a pack that may not start on 16 bytes. It gets zeros where exists(k) is false. */
+template <typename Exists>
+DEVICE_FUNCTION void copy_by_value(uint16_t *to, const uint16_t *from, Exists exists)
+{
+    pack<uint16_t, WIDE> values;
+    UNROLLED
+    for (int k = 0; k < WIDE; k++)
+        values.at[k] = exists(k) ? __ldg(from + k) : 0;
+    *(pack<uint16_t, WIDE> *)to = values;
+}
+
 DEVICE_FUNCTION void start_loading_patch(const geometry *g, tile t, uint16_t *patch)
 {
     const int packs = g->patch.width / WIDE;
@@ -84,13 +96,10 @@ DEVICE_FUNCTION void start_loading_patch(const geometry *g, tile t, uint16_t *pa
         if (g->in.width % WIDE == 0) {
             const bool inside = is_inside(row, first, g->in);
             start_copy(patch + i * WIDE, inside ? from : g->x, inside);
-            continue;
+        } else {
+            copy_by_value(patch + i * WIDE, from,
+                          [&](int k) { return is_inside(row, first + k, g->in); });
         }
-        pack<uint16_t, WIDE> values;
-        UNROLLED
-        for (int k = 0; k < WIDE; k++)
-            values.at[k] = is_inside(row, first + k, g->in) ? __ldg(from + k) : 0;
-        ((pack<uint16_t, WIDE> *)patch)[i] = values;
     }
 }
 
