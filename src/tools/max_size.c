@@ -4,6 +4,7 @@
 #include "train/fit.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* The spec's step on a copy of its model, whose longer side is `side`. */
 static wick_step_spec resized(wick_step_spec spec, int64_t side, wick_model *copy)
@@ -33,6 +34,22 @@ static wick_status fit_near(const wick_runtime *runtime, const wick_step_spec *s
     return WICK_OK;
 }
 
+/* Bisection can stop short, since an odd size may have no batch slices, and then fails where larger
+ * ones fit. So this tries each size down from the one whose area would fill the memory. */
+static wick_status fill_spare_memory(const wick_runtime *runtime, const wick_step_spec *spec,
+                                     int64_t most, wick_largest_step *largest)
+{
+    const int64_t passed = wick_max(largest->height, largest->width);
+    const double room = (double)runtime->options.memory_limit / (double)largest->fit.needed_bytes;
+    wick_largest_step step = {.batch = 0};
+    for (int64_t side = wick_min((int64_t)((double)passed * sqrt(room)), most);
+         side > passed && !step.fit.fits; side--)
+        WICK_TRY(fit_near(runtime, spec, passed, &side, &step));
+    if (step.fit.fits)
+        *largest = step;
+    return WICK_OK;
+}
+
 /* Doubles the model's own size until it fails, then halves the gap. */
 static wick_status largest_size(const wick_runtime *runtime, const wick_step_spec *spec,
                                 int64_t most, wick_largest_step *largest)
@@ -58,7 +75,7 @@ static wick_status largest_size(const wick_runtime *runtime, const wick_step_spe
                          "; allow more memory, or use a smaller batch",
                          spec->model->name, wick_text_bytes(runtime->options.memory_limit).text,
                          spec->batch);
-    return WICK_OK;
+    return fill_spare_memory(runtime, spec, most, largest);
 }
 
 wick_status wick_search_sizes(wick_runtime *runtime, wick_step_spec spec, bool proves,

@@ -223,6 +223,14 @@ static void max_batch_plans_for_an_absent_gpu_and_varies_the_size(void **state)
     expect("max-batch unet --size 720x1280 --batch 8 --vary size --plan-only --memory-limit 1GiB "
            "--json",
            0, "\"max_size\": 768, \"max_height\": 432, \"max_width\": 768,");
+    /* With seven channels, 3205 has no batch slices. It does not fit, but larger sizes do. */
+    write_text("odd.wick", "input channels=1 height=99 width=99 classes=10\n"
+                           "conv out=7 kernel=5 pad=2\nrelu\nconv out=7 kernel=3 pad=1\nrelu\n"
+                           "avgpool kernel=3\nconv out=6 kernel=3\nrelu\navgpool kernel=2\n"
+                           "flatten\nlinear out=classes\n");
+#define ODD " odd.wick --batch 8 --precision bf16 --memory-limit 1GiB"
+    expect("inspect" ODD " --size 3205", 3, "needs");
+    expect("max-batch" ODD " --plan-only --vary size --json", 0, "\"max_size\": 3504,");
     expect(PLAN " --compare", 2, "cannot go with --plan-only");
     expect(PLAN " --batch 4", 2, "go together");
     expect(PLAN " --device cuda0", 2, "no device");
