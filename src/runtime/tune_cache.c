@@ -16,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define FOLDER "wick/tuning-5" /* a new number discards what earlier versions found */
+#define FOLDER "wick/tuning-6" /* a new number discards what earlier versions found */
 enum { LARGEST_FILE = 16384, CHECKSUM_BYTES = 17 };
 
 static const char *const breadths[] = {

@@ -286,9 +286,9 @@ static bool tuning(const uint8_t *bytes, size_t size)
     char folder[PATH_MAX];
     REQUIRE(getcwd(folder, sizeof folder) && setenv("XDG_CACHE_HOME", folder, 1) == 0);
     mkdir("wick", 0700);
-    mkdir("wick/tuning-5", 0700);
+    mkdir("wick/tuning-6", 0700);
     char *text = text_of(bytes, size);
-    FILE *file = fopen(wick_text_format("wick/tuning-5/%016" PRIx64, wick_hash("key")).text, "w");
+    FILE *file = fopen(wick_text_format("wick/tuning-6/%016" PRIx64, wick_hash("key")).text, "w");
     REQUIRE(file && fprintf(file, "%016" PRIx64 "\n%s", wick_hash(text), text) > 0 &&
             !fclose(file));
     free(text);

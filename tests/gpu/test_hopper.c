@@ -85,19 +85,19 @@ static wick_conv_desc random_first_layer(int round, wick_type type)
     return conv;
 }
 
-/* The passes of a first layer whose filters need not come in eights. */
+/* The passes of a first layer whose filters do not come in eights. */
 static wick_conv_desc with_any_filters(int round, wick_type type)
 {
     static const wick_conv_epilogue epilogues[] = {{.accumulate = true},
                                                    {.bias = true, .activation = WICK_RELU},
                                                    {.activation = WICK_RELU6},
                                                    {.statistics = true, .epsilon = 1e-5F}};
-    uint64_t counter = (uint64_t)round << 16;
+    static const int filters[] = {1, 6, 13, 70};
     wick_conv_desc conv = random_first_layer(round, type);
     conv.prologue = (wick_conv_prologue){0};
     conv.epilogue = epilogues[round % WICK_LENGTH(epilogues)];
     conv.pass = conv.epilogue.accumulate ? WICK_FILTER_GRADIENT : WICK_FORWARD;
-    conv.out_channels = draw_between(&counter, 1, round < 8 ? 12 : 80);
+    conv.out_channels = filters[round / WICK_LENGTH(epilogues)];
     conv.batch = ELEMENTS / (wick_max(conv.channels, conv.out_channels) * conv.height * conv.width);
     return conv;
 }
@@ -236,6 +236,11 @@ static void check(wick_precision precision)
         const wick_conv_desc conv = with_any_filters(round, type);
         wrong += count_wrong(&b, &conv, (wick_algorithm){.name = "thin"});
     }
+    wick_conv_desc behind_norm = random_first_layer(1, type);
+    behind_norm.out_channels = 6;
+    assert_int_equal(
+        wick_algorithm_prepare(b.device, &behind_norm, &(wick_algorithm){.name = "thin"}),
+        WICK_BAD_INPUT);
     close_bench(&b);
     wick_runtime_close(runtime);
     assert_int_equal(wrong, 0);

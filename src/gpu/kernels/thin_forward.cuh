@@ -135,13 +135,15 @@ DEVICE_FUNCTION void store_pixels(const geometry *g, tile near, int pixels_apart
             pairs[i] = g->activation.kind == WICK_RELU ? __hmax2_nan(pairs[i], two<T>{}) : pairs[i];
         if constexpr (EXTRA == ANY_ACTIVATION)
             values = activated(g->activation, values);
-        if constexpr (!RAGGED)
-            *(stored<T, WIDE> *)(y + at) = values;
-        UNROLLED
-        for (int i = 0; RAGGED && i < WIDE; i++)
-            if (lane_channel(part) + i < g->out_channels)
-                y[at + i] = ((const T *)&values)[i];
         const pack<float, WIDE> wide = widen(values);
+        if constexpr (RAGGED) {
+            UNROLLED
+            for (int i = 0; i < WIDE; i++)
+                if (lane_channel(part) + i < g->out_channels)
+                    y[at + i] = (T)wide.at[i];
+        } else {
+            *(stored<T, WIDE> *)(y + at) = values;
+        }
         UNROLLED
         for (int i = 0; EXTRA == STATISTICS && i < WIDE; i++) {
             moments[0][i] += wide.at[i];
