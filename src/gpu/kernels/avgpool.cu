@@ -1,8 +1,8 @@
 /* Average pooling and its gradient: a thread for each pack that is written. */
 #include "gpu/kernels/pixel.cuh"
 
-/* Finding a window costs a thread more than its loads do, so an even number of channels that
- * WITH_PACK would take one by one goes in pairs. */
+/* Like WITH_PACK, but an even length that is no multiple of 8 gets packs of two. The two channels
+ * then share the index arithmetic that finds their window. */
 #define WITH_PACK_OR_PAIR(type, length, ...)                                                       \
     do {                                                                                           \
         if ((length) % 2 == 0 && (length) % WIDE != 0) {                                           \

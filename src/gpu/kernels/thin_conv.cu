@@ -155,7 +155,7 @@ static wick_status launch(wick_gpu *gpu, const wick_conv_desc *conv,
                       : g.channel_sums                ? forward_kernel<T, STATISTICS>
                       : g.activation.kind > WICK_RELU ? forward_kernel<T, ANY_ACTIVATION>
                                                       : forward_kernel<T, NOTHING_MORE>;
-        if (is_ragged(conv)) /* one kernel for ReLU, no activation and the others */
+        if (is_ragged(conv)) /* ANY_ACTIVATION also covers ReLU and the identity */
             kernel = g.channel_sums ? forward_kernel<T, STATISTICS, true>
                                     : forward_kernel<T, ANY_ACTIVATION, true>;
         WICK_CUDA(cudaFuncSetAttribute(kernel, limit, gpu->shared_bytes));

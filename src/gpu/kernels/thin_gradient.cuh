@@ -39,8 +39,8 @@ DEVICE_FUNCTION void start_loading_dy(const geometry *g, tile t, const uint16_t 
                                t.left / WINDOW + window % across, out);
         uint16_t *to = window_in<WINDOW>(dy_tile, window);
         if constexpr (RAGGED)
-            copy_by_value(to, dy + max(at, 0),
-                          [&](int k) { return at >= 0 && out + k < g->out_channels; });
+            copy_unaligned(to, dy + max(at, 0),
+                           [&](int k) { return at >= 0 && out + k < g->out_channels; });
         else
             start_copy(to, dy + max(at, 0), at >= 0);
         if constexpr (WINDOW > 1)

@@ -1,7 +1,8 @@
 /* What a first layer's two kernels share. A block walks over tiles of 16x16 outputs. It copies the
  * patch of picture under each into shared memory, as it lies, while it works on the one before.
  *
- * A RAGGED kernel is for output channels that do not come in eights. It moves y value by value. */
+ * With RAGGED, the number of output channels is no multiple of 8. Pixels of y are then unaligned,
+ * so they are read and written one value at a time. */
 #ifndef WICK_GPU_KERNELS_THIN_PATCH_CUH
 #define WICK_GPU_KERNELS_THIN_PATCH_CUH
 
@@ -71,9 +72,9 @@ DEVICE_FUNCTION void start_copy_argmax(void *to, const uint8_t *from)
         : "memory");
 }
 
-/* For a pack that may not start on 16 bytes. It gets zeros where exists(k) is false. */
+/* Copies a pack that need not be aligned to 16 bytes. Value k is zero unless exists(k). */
 template <typename Exists>
-DEVICE_FUNCTION void copy_by_value(uint16_t *to, const uint16_t *from, Exists exists)
+DEVICE_FUNCTION void copy_unaligned(uint16_t *to, const uint16_t *from, Exists exists)
 {
     pack<uint16_t, WIDE> values;
     UNROLLED
@@ -97,8 +98,8 @@ DEVICE_FUNCTION void start_loading_patch(const geometry *g, tile t, uint16_t *pa
             const bool inside = is_inside(row, first, g->in);
             start_copy(patch + i * WIDE, inside ? from : g->x, inside);
         } else {
-            copy_by_value(patch + i * WIDE, from,
-                          [&](int k) { return is_inside(row, first + k, g->in); });
+            copy_unaligned(patch + i * WIDE, from,
+                           [&](int k) { return is_inside(row, first + k, g->in); });
         }
     }
 }
