@@ -102,29 +102,36 @@ static wick_status run_and_fingerprint(trial *t, const wick_algorithm_list *list
     return WICK_OK;
 }
 
-static wick_status time_replay(wick_device *device, void *recording, float *ms)
+/* The run before the clock starts takes up the cost of launching the recording. */
+static wick_status queue_stamped_runs(const trial *t, const wick_algorithm *algorithm)
 {
-    WICK_TRY(device->replay(device, recording));
+    wick_device *device = t->runtime->device;
+    WICK_TRY(run(t, algorithm, NULL));
     WICK_TRY(device->stamp(device, 0));
-    WICK_TRY(device->replay(device, recording));
-    WICK_TRY(device->stamp(device, 1));
-    return device->elapsed(device, 0, 1, ms);
+    for (int i = 0; i < RECORDED_RUNS; i++)
+        WICK_TRY(run(t, algorithm, NULL));
+    return device->stamp(device, 1);
 }
 
 static wick_status time_recorded(const trial *t, wick_algorithm *algorithm)
 {
     wick_device *device = t->runtime->device;
     WICK_TRY(device->record(device));
-    wick_status status = WICK_OK;
-    for (int i = 0; i < RECORDED_RUNS && status == WICK_OK; i++)
-        status = run(t, algorithm, NULL);
+    wick_status status = queue_stamped_runs(t, algorithm);
     void *recording = NULL;
     WICK_TRY(device->finish(device, &recording));
     if (status == WICK_OK)
-        status = time_replay(device, recording, &algorithm->ms);
+        status = device->replay(device, recording);
+    if (status == WICK_OK)
+        status = device->elapsed(device, 0, 1, &algorithm->ms);
     device->discard(device, recording);
     algorithm->ms /= RECORDED_RUNS;
     return status;
+}
+
+static bool needs_recording(const trial *t, const wick_algorithm *algorithm)
+{
+    return algorithm->ms < SHORT_MS && t->runtime->device->record;
 }
 
 /* The first run pays for loading code and touching pages. Only contenders get a third run. */
@@ -134,7 +141,7 @@ static wick_status refine_time(trial *t, wick_algorithm *algorithm)
         wick_warm_start_expected_ms(t->start, algorithm->name, t->conv->batch);
     if (algorithm->ms > STEADY_MS && algorithm->ms <= AS_EXPECTED * expected_ms)
         return WICK_OK;
-    for (int runs = 1; runs < 3; runs++) {
+    for (int runs = 1; runs < 3 && !needs_recording(t, algorithm); runs++) {
         const bool contends = algorithm->ms < 1.25F * t->best_ms;
         if (runs == 1 ? algorithm->ms > LONG_MS && !contends
                       : algorithm->ms > STEADY_MS || !contends)
@@ -142,10 +149,8 @@ static wick_status refine_time(trial *t, wick_algorithm *algorithm)
         float ms = 0;
         WICK_TRY(run(t, algorithm, &ms));
         algorithm->ms = fminf(algorithm->ms, ms);
-        if (algorithm->ms < SHORT_MS && t->runtime->device->record)
-            return time_recorded(t, algorithm);
     }
-    return WICK_OK;
+    return needs_recording(t, algorithm) ? time_recorded(t, algorithm) : WICK_OK;
 }
 
 static bool near(const float *first, const float *second, double tolerance)
