@@ -79,40 +79,30 @@ static bool takes(const wick_gpu_family *family, const wick_conv_desc *conv)
     return !wick_conv_is_fused(conv) || (family->fuses && family->fuses(conv));
 }
 
-/* NULL if it is not ready yet. The list can hold thousands, and walking it can take far longer than
- * a pass. A pass is prepared just before its clock starts, so its run then finds it at once. */
-static const wick_gpu_algorithm *move_to_front(wick_gpu *gpu, const wick_text *key, uint64_t hash,
-                                               const char *name)
+/* NULL if it is not ready yet. */
+static const wick_gpu_algorithm *find(const wick_gpu_algorithm *chain, const wick_text *key,
+                                      const char *name)
 {
-    for (wick_gpu_algorithm **link = &gpu->algorithms; *link; link = &(*link)->next) {
-        wick_gpu_algorithm *found = *link;
-        if (found->key_hash != hash || strcmp(found->about.name, name) != 0 ||
-            strcmp(found->key.text, key->text) != 0)
-            continue;
-        *link = found->next;
-        found->next = gpu->algorithms;
-        gpu->algorithms = found;
-        return found;
-    }
-    return NULL;
+    while (chain &&
+           (strcmp(chain->about.name, name) != 0 || strcmp(chain->key.text, key->text) != 0))
+        chain = chain->next;
+    return chain;
 }
 
 wick_status wick_gpu_algorithm_get(wick_gpu *gpu, const wick_conv_desc *conv, const char *name,
                                    const wick_gpu_algorithm **algorithm)
 {
     const wick_text key = wick_conv_key(conv);
-    const uint64_t hash = wick_hash(key.text);
-    *algorithm = move_to_front(gpu, &key, hash, name);
+    wick_gpu_algorithm **chain =
+        &gpu->algorithms[(wick_hash(key.text) ^ wick_hash(name)) % WICK_GPU_CHAINS];
+    *algorithm = find(*chain, &key, name);
     if (*algorithm)
         return WICK_OK;
     wick_conv_desc narrowed = *conv;
     narrowed.types.filter = widens(conv) ? conv->types.x : conv->types.filter;
     WICK_TRY(wick_conv_require_type(&narrowed, wick_precision_type(gpu->device.precision)));
-    wick_gpu_algorithm made = {.conv = *conv,
-                               .key = key,
-                               .key_hash = hash,
-                               .about.deterministic = true,
-                               .next = gpu->algorithms};
+    wick_gpu_algorithm made = {
+        .conv = *conv, .key = key, .about.deterministic = true, .next = *chain};
     snprintf(made.about.name, sizeof made.about.name, "%s", name);
     for (int i = 0; i < WICK_LENGTH(families); i++)
         if (strncmp(name, families[i]->prefix, strlen(families[i]->prefix)) == 0)
@@ -128,18 +118,19 @@ wick_status wick_gpu_algorithm_get(wick_gpu *gpu, const wick_conv_desc *conv, co
         return wick_fail_allocation();
     }
     *kept = made;
-    *algorithm = gpu->algorithms = kept;
+    *algorithm = *chain = kept;
     return WICK_OK;
 }
 
 void wick_gpu_conv_free(wick_gpu *gpu)
 {
-    while (gpu->algorithms) {
-        wick_gpu_algorithm *first = gpu->algorithms;
-        gpu->algorithms = first->next;
-        first->family->free(first->plan);
-        free(first);
-    }
+    for (int i = 0; i < WICK_GPU_CHAINS; i++)
+        while (gpu->algorithms[i]) {
+            wick_gpu_algorithm *first = gpu->algorithms[i];
+            gpu->algorithms[i] = first->next;
+            first->family->free(first->plan);
+            free(first);
+        }
 }
 
 /* The slice of the batch from image `first` on. Slices are as few and as even as can be, and a

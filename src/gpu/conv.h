@@ -11,7 +11,6 @@ typedef struct wick_gpu_family wick_gpu_family;
 typedef struct wick_gpu_algorithm {
     wick_conv_desc conv;
     wick_text key; /* of `conv` */
-    uint64_t key_hash;
     wick_algorithm about;
     const wick_gpu_family *family;
     void *plan; /* the family's */

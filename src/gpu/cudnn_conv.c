@@ -5,6 +5,7 @@
 #include "gpu/cudnn_backend.h"
 #include "gpu/kernels/conv_kernels.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -176,11 +177,19 @@ static wick_status list_fused(wick_gpu *gpu, const wick_conv_desc *conv, wick_gp
     return WICK_OK;
 }
 
+/* cuDNN's heuristic loads NVRTC to look at engines that compile, and unloads it again, which takes
+ * milliseconds each time. Where it is missing, there is nothing to save. */
+static void keep_nvrtc_loaded(void)
+{
+    dlopen(wick_text_format("libnvrtc.so.%zu", cudnnGetCudartVersion() / 1000).text, RTLD_LAZY);
+}
+
 static wick_status list(wick_gpu *gpu, const wick_conv_desc *conv, wick_gpu_offers *offers)
 {
     const bool is_linear_layer = wick_conv_is_matmul(conv) && conv->height * conv->width == 1;
     if (is_linear_layer)
         return WICK_OK;
+    keep_nvrtc_loaded();
     if (wick_conv_is_fused(conv))
         return list_fused(gpu, conv, offers);
     const bool relu = conv->epilogue.activation == WICK_RELU;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 enum { MOST_KNOBS = 24, MOST_NOTES = 32 };
+enum { SPARE_RESULTS = 4, MOST_RESULTS = 2 * WICK_CUDNN_MOST_ENGINES };
 
 /* An engine's notes of one kind, as a set of bits. Both kinds are enums of int's size. */
 static unsigned notes_of(wick_cudnn_scope *scope, wick_descriptor engine,
@@ -101,6 +102,22 @@ static void set_properties(wick_cudnn_scope *scope, const wick_cudnn_target *tar
 #define set_properties(scope, target, descriptor, name) ((void)0)
 #endif
 
+/* Considers the heuristic's first `count` results, until there are `enough` engines. Returns
+ * whether it may have more. */
+static bool consider_first(wick_cudnn_scope *scope, wick_descriptor heuristic, int count,
+                           unsigned inexact, int enough, wick_cudnn_engines *engines)
+{
+    /* cuDNN fills in descriptors that exist already, and may fill fewer than it counted. */
+    wick_descriptor configurations[MOST_RESULTS];
+    for (int i = 0; i < count; i++)
+        configurations[i] = wick_cudnn_create(scope, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    const int filled = wick_cudnn_get(scope, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                      CUDNN_TYPE_BACKEND_DESCRIPTOR, count, configurations);
+    for (int i = 0; i < filled && engines->count < enough; i++)
+        consider(configurations[i], inexact, engines);
+    return filled == count;
+}
+
 wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv_desc *conv,
                                cudnnBackendHeurMode_t mode, int most, wick_cudnn_engines *engines)
 {
@@ -112,19 +129,16 @@ wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv_
     set_properties(&scope, target, heuristic, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
     wick_cudnn_finalize(&scope, heuristic);
 
-    /* cuDNN fills in descriptors that exist already, and may fill fewer than it counted. */
-    wick_descriptor configurations[2 * WICK_CUDNN_MOST_ENGINES];
-    int count = (int)wick_min(wick_cudnn_get(&scope, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                                             CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, NULL),
-                              WICK_LENGTH(configurations));
-    for (int i = 0; i < count; i++)
-        configurations[i] = wick_cudnn_create(&scope, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-    if (count > 0)
-        count = wick_cudnn_get(&scope, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                               CUDNN_TYPE_BACKEND_DESCRIPTOR, count, configurations);
-    const int64_t enough = wick_min(engines->count + most, WICK_CUDNN_MOST_ENGINES);
-    for (int i = 0; i < count && engines->count < enough; i++)
-        consider(configurations[i], inexact_notes(conv, target->precision), engines);
+    const int all = (int)wick_min(wick_cudnn_get(&scope, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                                 CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, NULL),
+                                  MOST_RESULTS);
+    const int enough = (int)wick_min(engines->count + most, WICK_CUDNN_MOST_ENGINES);
+    const unsigned inexact = inexact_notes(conv, target->precision);
+    /* Each result that is asked for takes time, and the first few are usually enough. */
+    const int few = (int)wick_min(most + SPARE_RESULTS, all);
+    if (few > 0 && consider_first(&scope, heuristic, few, inexact, enough, engines) && few < all &&
+        engines->count < enough)
+        consider_first(&scope, heuristic, all, inexact, enough, engines);
     return wick_cudnn_close(&scope);
 }
 

@@ -28,6 +28,8 @@ typedef struct {
     int count;
 } wick_gpu_events;
 
+enum { WICK_GPU_CHAINS = 4093 };
+
 typedef struct {
     wick_device device;
     int index;
@@ -44,8 +46,10 @@ typedef struct {
     struct cudnnContext *cudnn;
     void *cudnn_properties; /* instead of that handle: a description of a GPU, to plan without it */
     struct cublasLtContext *cublas;
-    struct ncclComm *nccl;                 /* once connected */
-    struct wick_gpu_algorithm *algorithms; /* those made ready so far */
+    struct ncclComm *nccl; /* once connected */
+    /* Those made ready so far, in a hash table: tuning makes thousands, and finding one counts as
+     * part of its time. */
+    struct wick_gpu_algorithm *algorithms[WICK_GPU_CHAINS];
 } wick_gpu;
 
 static inline wick_gpu *wick_gpu_of(wick_device *device)

@@ -121,6 +121,23 @@ static void fp32_never_means_tf32(void **state)
         assert_string_not_equal(strict.names[i].text, fast.names[0].text);
 }
 
+/* In fp32 the heuristic's first results are all passed over, so it must be asked for more. */
+static void a_few_suggestions_are_the_first_of_many(void **state)
+{
+    wick_conv_desc conv = layer;
+    for (wick_precision precision = WICK_FP32; precision <= WICK_FP16; precision++)
+        for (conv.pass = WICK_FORWARD; conv.pass <= WICK_FILTER_GRADIENT; conv.pass++) {
+            conv.types.x = conv.types.filter = conv.types.y = wick_precision_type(precision);
+            const wick_cudnn_engines many = suggested(&conv, precision, WICK_CUDNN_MOST_ENGINES);
+            for (int most = 1; most <= 27; most *= 3) {
+                const wick_cudnn_engines few = suggested(&conv, precision, most);
+                assert_int_equal(few.count, wick_min(most, many.count));
+                for (int i = 0; i < few.count; i++)
+                    assert_string_equal(few.names[i].text, many.names[i].text);
+            }
+        }
+}
+
 static void a_bad_name_is_an_error(void **state)
 {
     const wick_cudnn_target target = {.properties = h100, .precision = WICK_BF16};
@@ -275,21 +292,22 @@ static void plain_loops_wait_until_memory_is_short(void **state)
     wick_gpu_conv_free(&gpu);
 }
 
-/* Or the search for it would count as part of its time. */
-static void what_was_just_prepared_is_found_first(void **state)
+/* There are more of them than chains, so some share one. */
+static void each_algorithm_is_prepared_once_and_found_again(void **state)
 {
     wick_gpu gpu;
     assert_true(describe_gpu("h100", WICK_FP32, &gpu));
-    const int64_t batches[] = {1, 2, 3, 1, 3, 3, 2};
-    for (int i = 0; i < WICK_LENGTH(batches); i++) {
-        wick_conv_desc conv = layer;
-        conv.batch = batches[i];
-        wick_algorithm direct = {.name = "direct"};
-        assert_ok(gpu.device.conv_prepare(&gpu.device, &conv, &direct));
-        assert_int_equal(gpu.algorithms->conv.batch, batches[i]);
-    }
-    assert_int_equal(gpu.algorithms->next->next->conv.batch, 1);
-    assert_null(gpu.algorithms->next->next->next);
+    static const wick_gpu_algorithm *prepared[2 * WICK_GPU_CHAINS];
+    for (int round = 0; round < 2; round++)
+        for (int i = 0; i < WICK_LENGTH(prepared); i++) {
+            wick_conv_desc conv = layer;
+            conv.batch = i + 1;
+            const wick_gpu_algorithm *found = NULL;
+            assert_ok(wick_gpu_algorithm_get(&gpu, &conv, "direct", &found));
+            assert_int_equal(found->conv.batch, conv.batch);
+            assert_true(round == 0 || found == prepared[i]);
+            prepared[i] = found;
+        }
     wick_gpu_conv_free(&gpu);
 }
 
@@ -305,8 +323,9 @@ int main(int count, char **arguments)
         cmocka_unit_test(each_name_makes_a_plan),
         cmocka_unit_test(batch_norm_fuses_in_fp16),
         cmocka_unit_test(fp32_never_means_tf32),
+        cmocka_unit_test(a_few_suggestions_are_the_first_of_many),
         cmocka_unit_test(a_bad_name_is_an_error),
-        cmocka_unit_test(what_was_just_prepared_is_found_first),
+        cmocka_unit_test(each_algorithm_is_prepared_once_and_found_again),
         cmocka_unit_test(the_fallback_heuristic_adds_filter_gradients),
         cmocka_unit_test(plain_loops_wait_until_memory_is_short),
         cmocka_unit_test(no_large_pass_is_left_with_direct)};
