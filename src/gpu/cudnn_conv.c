@@ -178,7 +178,7 @@ static wick_status list_fused(wick_gpu *gpu, const wick_conv_desc *conv, wick_gp
 }
 
 /* cuDNN's heuristic loads NVRTC to look at engines that compile, and unloads it again, which takes
- * milliseconds each time. Where it is missing, there is nothing to save. */
+ * milliseconds each time. If it is not on our library path, tuning is only slower. */
 static void keep_nvrtc_loaded(void)
 {
     dlopen(wick_text_format("libnvrtc.so.%zu", cudnnGetCudartVersion() / 1000).text, RTLD_LAZY);

@@ -102,9 +102,8 @@ static void set_properties(wick_cudnn_scope *scope, const wick_cudnn_target *tar
 #define set_properties(scope, target, descriptor, name) ((void)0)
 #endif
 
-/* Considers the heuristic's first `count` results, until there are `enough` engines. Returns
- * whether it may have more. */
-static bool consider_first(wick_cudnn_scope *scope, wick_descriptor heuristic, int count,
+/* Considers the heuristic's first `count` results, until there are `enough` engines. */
+static void consider_first(wick_cudnn_scope *scope, wick_descriptor heuristic, int count,
                            unsigned inexact, int enough, wick_cudnn_engines *engines)
 {
     /* cuDNN fills in descriptors that exist already, and may fill fewer than it counted. */
@@ -115,7 +114,6 @@ static bool consider_first(wick_cudnn_scope *scope, wick_descriptor heuristic, i
                                       CUDNN_TYPE_BACKEND_DESCRIPTOR, count, configurations);
     for (int i = 0; i < filled && engines->count < enough; i++)
         consider(configurations[i], inexact, engines);
-    return filled == count;
 }
 
 wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv_desc *conv,
@@ -136,8 +134,9 @@ wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv_
     const unsigned inexact = inexact_notes(conv, target->precision);
     /* Each result that is asked for takes time, and the first few are usually enough. */
     const int few = (int)wick_min(most + SPARE_RESULTS, all);
-    if (few > 0 && consider_first(&scope, heuristic, few, inexact, enough, engines) && few < all &&
-        engines->count < enough)
+    if (few > 0)
+        consider_first(&scope, heuristic, few, inexact, enough, engines);
+    if (few < all && engines->count < enough)
         consider_first(&scope, heuristic, all, inexact, enough, engines);
     return wick_cudnn_close(&scope);
 }

@@ -11,6 +11,7 @@
 #include "train/step.h"
 
 #include <cJSON.h>
+#include <dlfcn.h>
 #include <stdio.h>
 
 #if CUDNN_VERSION < 90800
@@ -308,7 +309,24 @@ static void each_algorithm_is_prepared_once_and_found_again(void **state)
             assert_true(round == 0 || found == prepared[i]);
             prepared[i] = found;
         }
+    /* So many names that some fall in the chain of the one that is ready. */
+    const wick_gpu_algorithm *found = NULL;
+    for (int i = 0; i < 8 * WICK_GPU_CHAINS; i++)
+        assert_fails(wick_gpu_algorithm_get(&gpu, &layer, wick_text_format("x%d", i).text, &found),
+                     WICK_BAD_INPUT, "has no algorithm");
     wick_gpu_conv_free(&gpu);
+}
+
+static void nvrtc_stays_loaded_between_queries(void **state)
+{
+    wick_gpu gpu;
+    assert_true(describe_gpu("h100", WICK_FP32, &gpu));
+    assert_true(has_a_fast_algorithm(&gpu.device, &layer));
+    wick_gpu_conv_free(&gpu);
+    const wick_text name = wick_text_format("libnvrtc.so.%d", CUDART_VERSION / 1000);
+    const bool loaded = dlopen(name.text, RTLD_LAZY | RTLD_NOLOAD);
+    const bool installed = dlopen(name.text, RTLD_LAZY);
+    assert_int_equal(loaded, installed);
 }
 
 int main(int count, char **arguments)
@@ -326,6 +344,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(a_few_suggestions_are_the_first_of_many),
         cmocka_unit_test(a_bad_name_is_an_error),
         cmocka_unit_test(each_algorithm_is_prepared_once_and_found_again),
+        cmocka_unit_test(nvrtc_stays_loaded_between_queries),
         cmocka_unit_test(the_fallback_heuristic_adds_filter_gradients),
         cmocka_unit_test(plain_loops_wait_until_memory_is_short),
         cmocka_unit_test(no_large_pass_is_left_with_direct)};
