@@ -190,14 +190,7 @@ static wick_status record(wick_program *program, wick_status (*queue)(wick_progr
 {
     wick_device *device = program->runtime->device;
     WICK_TRY(device->record(device));
-    const wick_status status = queue(program);
-    if (status == WICK_OK)
-        return device->finish(device, recording);
-    const wick_text cause = wick_text_format("%s", wick_last_error());
-    void *unfinished = NULL;
-    if (device->finish(device, &unfinished) == WICK_OK)
-        device->discard(device, unfinished);
-    return wick_fail(status, "%s", cause.text);
+    return wick_device_finish(device, queue(program), recording);
 }
 
 static wick_status begin_step(wick_program *program)

@@ -117,11 +117,9 @@ static wick_status time_recorded(const trial *t, wick_algorithm *algorithm)
 {
     wick_device *device = t->runtime->device;
     WICK_TRY(device->record(device));
-    wick_status status = queue_stamped_runs(t, algorithm);
     void *recording = NULL;
-    WICK_TRY(device->finish(device, &recording));
-    if (status == WICK_OK)
-        status = device->replay(device, recording);
+    WICK_TRY(wick_device_finish(device, queue_stamped_runs(t, algorithm), &recording));
+    wick_status status = device->replay(device, recording);
     if (status == WICK_OK)
         status = device->elapsed(device, 0, 1, &algorithm->ms);
     device->discard(device, recording);
@@ -134,7 +132,8 @@ static bool needs_recording(const trial *t, const wick_algorithm *algorithm)
     return algorithm->ms < SHORT_MS && t->runtime->device->record;
 }
 
-/* The first run pays for loading code and touching pages. Only contenders get a third run. */
+/* The first run pays for loading code and touching pages. Only contenders get a third run, and a
+ * short one is timed in a recording instead. */
 static wick_status refine_time(trial *t, wick_algorithm *algorithm)
 {
     const float expected_ms =

@@ -1,6 +1,8 @@
-/* What can be done on any device: calling a kernel by name, and moving floats in and out. */
+/* What can be done on any device: calling a kernel by name, ending a recording, and moving floats
+ * in and out. */
 #include "tensor/device.h"
 
+#include "base/text.h"
 #include "tensor/half.h"
 
 #include <stdlib.h>
@@ -19,6 +21,17 @@ wick_status wick_device_fill(wick_device *device, const wick_buffer *buffer, wic
     const wick_fill_params params = {fill, stream};
     const wick_call call = {.params = &params, .out = buffer, .out_count = 1};
     return wick_device_call(device, "fill", &call);
+}
+
+wick_status wick_device_finish(wick_device *device, wick_status queued, void **recording)
+{
+    if (queued == WICK_OK)
+        return device->finish(device, recording);
+    const wick_text cause = wick_text_format("%s", wick_last_error());
+    void *unfinished = NULL;
+    if (device->finish(device, &unfinished) == WICK_OK)
+        device->discard(device, unfinished);
+    return wick_fail(queued, "%s", cause.text);
 }
 
 static void store(void *elements, wick_type type, int64_t index, float value)

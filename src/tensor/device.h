@@ -63,7 +63,8 @@ struct wick_device {
     wick_status (*conv_run)(wick_device *device, const wick_conv_desc *conv, const char *algorithm,
                             const wick_conv_buffers *operands, void *scratch);
 
-    /* Optional. Work queued between `record` and `finish` is not run, but kept for `replay`. */
+    /* Optional. Work queued between `record` and `finish` is not run, but kept for `replay`. A
+     * `stamp` among it reads the clock at each replay. */
     wick_status (*record)(wick_device *device);
     wick_status (*finish)(wick_device *device, void **recording);
     wick_status (*replay)(wick_device *device, void *recording);
@@ -99,6 +100,8 @@ typedef struct {
 wick_status wick_device_call(wick_device *device, const char *name, const wick_call *call);
 wick_status wick_device_fill(wick_device *device, const wick_buffer *buffer, wick_fill fill,
                              uint64_t stream);
+/* Ends a recording whose work was queued with that status. A failure there is the one returned. */
+wick_status wick_device_finish(wick_device *device, wick_status queued, void **recording);
 
 /* Copy between a buffer and floats on the host, converting both the type and the layout. */
 wick_status wick_device_write(wick_device *device, const wick_buffer *buffer, const float *values);

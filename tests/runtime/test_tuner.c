@@ -95,6 +95,34 @@ static void it_is_an_error_if_all_fail(void **state)
     wick_runtime_close(runtime);
 }
 
+static void a_short_pass_is_timed_without_the_cost_of_launching(void **state)
+{
+    static const mock_algorithm quick[] = {{"a", 0.01F}, {"b", 0.1F}, {"long", 1}, {NULL}};
+    wick_runtime *runtime = open_mock(test_options(), quick);
+    mock_recording(runtime, 0.02F);
+    assert_ok(find(runtime, small_conv(WICK_FORWARD)));
+    const float expected[] = {0.01F, 0.1F, 1.02F};
+    for (int i = 0; i < WICK_LENGTH(expected); i++)
+        assert_true(fabsf(found[i].ms - expected[i]) < 1e-6F);
+    assert_int_equal(mock_seen.conv_runs, 8 + 8 + 2);
+    assert_int_equal(mock_seen.recordings_held, 0);
+    wick_runtime_close(runtime);
+}
+
+static void one_that_lacks_memory_to_be_recorded_is_tried_again(void **state)
+{
+    mock_algorithm quick[] = {{"a", 0.01F, 0, LACKS_MEMORY_TO_RECORD}, {"b", 0.1F}, {NULL}};
+    wick_runtime *runtime = open_mock(test_options(), quick);
+    mock_recording(runtime, 0.02F);
+    assert_ok(find(runtime, small_conv(WICK_FORWARD)));
+    assert_contains(status_of("a"), "not timed");
+    quick[0].fault = SOUND;
+    assert_ok(find(runtime, small_conv(WICK_FORWARD)));
+    assert_string_equal(found[0].name, "a");
+    assert_string_equal(found[0].status, "ok");
+    wick_runtime_close(runtime);
+}
+
 static int runs_to_choose(wick_runtime *runtime, int64_t batch)
 {
     wick_conv_desc conv = small_desc_on(runtime, WICK_FORWARD);
@@ -462,6 +490,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TUNING_TEST(find_lists_the_fastest_first_then_the_failed_with_reasons),
         TUNING_TEST(it_is_an_error_if_all_fail),
+        TUNING_TEST(a_short_pass_is_timed_without_the_cost_of_launching),
+        TUNING_TEST(one_that_lacks_memory_to_be_recorded_is_tried_again),
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
         TUNING_TEST(a_similar_batch_times_only_the_finalists),
         TUNING_TEST(a_busy_batch_warm_starts_a_far_larger_one),

@@ -19,11 +19,16 @@ typedef struct {
     int ticket;
 } job;
 
+typedef struct {
+    double now, stamps[2];
+} timeline;
+
 static struct {
     wick_device real;
     const mock_algorithm *algorithms;
-    double now, stamps[2];
-    bool late, side_stream, crashed;
+    timeline clock, recorded;
+    float launch_ms;
+    bool late, side_stream, crashed, recording, spoilt;
     job waiting[256];
     int waiting_count;
 } mock;
@@ -118,7 +123,14 @@ static wick_status run(wick_device *device, const wick_conv_desc *conv, const ch
 {
     const mock_algorithm *algorithm = find(name);
     assert_non_null(algorithm->name);
-    mock.now += algorithm->ms;
+    if (mock.recording && algorithm->fault == LACKS_MEMORY_TO_RECORD) {
+        mock.spoilt = true;
+        return wick_fail(WICK_NO_MEMORY, "no memory to record");
+    }
+    if (mock.recording)
+        mock.recorded.now += algorithm->ms;
+    else
+        mock.clock.now += mock.launch_ms + algorithm->ms;
     mock_seen.conv_runs++;
     mock_seen.last_algorithm = algorithm->name;
     return submit(
@@ -128,14 +140,15 @@ static wick_status run(wick_device *device, const wick_conv_desc *conv, const ch
 
 static wick_status stamp(wick_device *device, int slot)
 {
-    assert_true(slot < WICK_LENGTH(mock.stamps));
-    mock.stamps[slot] = mock.now;
+    timeline *line = mock.recording ? &mock.recorded : &mock.clock;
+    assert_true(slot < WICK_LENGTH(line->stamps));
+    line->stamps[slot] = line->now;
     return WICK_OK;
 }
 
 static wick_status elapsed(wick_device *device, int from_slot, int to_slot, float *ms)
 {
-    *ms = (float)(mock.stamps[to_slot] - mock.stamps[from_slot]);
+    *ms = (float)(mock.clock.stamps[to_slot] - mock.clock.stamps[from_slot]);
     return wait_for_work(device);
 }
 
@@ -165,6 +178,49 @@ void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms)
     device->stamp = stamp;
     device->elapsed = elapsed;
     device->allocate = allocate;
+}
+
+static wick_status record(wick_device *device)
+{
+    mock.recorded = (timeline){0};
+    mock.recording = true;
+    mock.spoilt = false;
+    return WICK_OK;
+}
+
+static wick_status finish(wick_device *device, void **recording)
+{
+    mock.recording = false;
+    if (mock.spoilt)
+        return wick_fail(WICK_FAILED, "the recording was spoilt");
+    *recording = &mock.recorded;
+    mock_seen.recordings_held++;
+    return WICK_OK;
+}
+
+static wick_status replay(wick_device *device, void *recording)
+{
+    const timeline *recorded = recording;
+    mock.clock.now += mock.launch_ms;
+    for (int slot = 0; slot < WICK_LENGTH(recorded->stamps); slot++)
+        mock.clock.stamps[slot] = mock.clock.now + recorded->stamps[slot];
+    mock.clock.now += recorded->now;
+    return WICK_OK;
+}
+
+static void discard(wick_device *device, void *recording)
+{
+    mock_seen.recordings_held--;
+}
+
+void mock_recording(wick_runtime *runtime, float launch_ms)
+{
+    wick_device *device = runtime->device;
+    mock.launch_ms = launch_ms;
+    device->record = record;
+    device->finish = finish;
+    device->replay = replay;
+    device->discard = discard;
 }
 
 static wick_status submit_op(wick_device *device, const wick_call *call)

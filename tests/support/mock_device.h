@@ -9,7 +9,8 @@ typedef enum {
     SOUND,
     FAILS_TO_PREPARE,
     FAILS_TO_RUN,
-    CRASHES, /* as a GPU does: all later work fails too */
+    LACKS_MEMORY_TO_RECORD, /* which also spoils the recording, as on a GPU */
+    CRASHES,                /* as a GPU does: all later work fails too */
     WRONG,
     WRITES_NOTHING,
     NOT_DETERMINISTIC,
@@ -28,7 +29,7 @@ typedef struct {
 } mock_algorithm;
 
 typedef struct {
-    int conv_runs, allocations, deferred;
+    int conv_runs, allocations, deferred, recordings_held;
     const char *last_algorithm;
 } mock_counts;
 
@@ -37,6 +38,10 @@ extern mock_counts mock_seen;
 
 /* It also clears the device's peak, so that made-up times give no notice of slow passes. */
 void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms);
+
+/* After that, lets the device record, and adds `launch_ms` to each replay and unrecorded pass. Only
+ * the clock waits for a replay: the work itself is done at once. */
+void mock_recording(wick_runtime *runtime, float launch_ms);
 
 /* After that, gives the CPU a side stream, whose work runs at once or only when it is joined. */
 void mock_side_stream(wick_runtime *runtime, bool late);
