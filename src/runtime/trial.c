@@ -102,15 +102,21 @@ static wick_status run_and_fingerprint(trial *t, const wick_algorithm_list *list
     return WICK_OK;
 }
 
-/* The run before the clock starts takes up the cost of launching the recording. */
-static wick_status queue_stamped_runs(const trial *t, const wick_algorithm *algorithm)
+static wick_status queue_runs(const trial *t, const wick_algorithm *algorithm)
 {
-    wick_device *device = t->runtime->device;
-    WICK_TRY(run(t, algorithm, NULL));
-    WICK_TRY(device->stamp(device, 0));
     for (int i = 0; i < RECORDED_RUNS; i++)
         WICK_TRY(run(t, algorithm, NULL));
-    return device->stamp(device, 1);
+    return WICK_OK;
+}
+
+/* A first replay is too noisy to rank passes of a few microseconds. */
+static wick_status time_replay(wick_device *device, void *recording, float *ms)
+{
+    WICK_TRY(device->replay(device, recording));
+    WICK_TRY(device->stamp(device, 0));
+    WICK_TRY(device->replay(device, recording));
+    WICK_TRY(device->stamp(device, 1));
+    return device->elapsed(device, 0, 1, ms);
 }
 
 static wick_status time_recorded(const trial *t, wick_algorithm *algorithm)
@@ -118,10 +124,8 @@ static wick_status time_recorded(const trial *t, wick_algorithm *algorithm)
     wick_device *device = t->runtime->device;
     WICK_TRY(device->record(device));
     void *recording = NULL;
-    WICK_TRY(wick_device_finish(device, queue_stamped_runs(t, algorithm), &recording));
-    wick_status status = device->replay(device, recording);
-    if (status == WICK_OK)
-        status = device->elapsed(device, 0, 1, &algorithm->ms);
+    WICK_TRY(wick_device_finish(device, queue_runs(t, algorithm), &recording));
+    const wick_status status = time_replay(device, recording, &algorithm->ms);
     device->discard(device, recording);
     algorithm->ms /= RECORDED_RUNS;
     return status;

@@ -104,7 +104,7 @@ static void a_short_pass_is_timed_without_the_cost_of_launching(void **state)
     const float expected[] = {0.01F, 0.1F, 1.02F};
     for (int i = 0; i < WICK_LENGTH(expected); i++)
         assert_true(fabsf(found[i].ms - expected[i]) < 1e-6F);
-    assert_int_equal(mock_seen.conv_runs, 8 + 8 + 2);
+    assert_int_equal(mock_seen.conv_runs, 7 + 7 + 2);
     assert_int_equal(mock_seen.recordings_held, 0);
     wick_runtime_close(runtime);
 }

@@ -19,16 +19,11 @@ typedef struct {
     int ticket;
 } job;
 
-typedef struct {
-    double now, stamps[2];
-} timeline;
-
 static struct {
     wick_device real;
     const mock_algorithm *algorithms;
-    timeline clock, recorded;
-    float launch_ms;
-    bool late, side_stream, crashed, recording, spoilt;
+    double now, stamps[2], launch_ms, recorded_ms;
+    bool late, side_stream, crashed, recording, spoilt, replayed;
     job waiting[256];
     int waiting_count;
 } mock;
@@ -128,9 +123,9 @@ static wick_status run(wick_device *device, const wick_conv_desc *conv, const ch
         return wick_fail(WICK_NO_MEMORY, "no memory to record");
     }
     if (mock.recording)
-        mock.recorded.now += algorithm->ms;
+        mock.recorded_ms += algorithm->ms;
     else
-        mock.clock.now += mock.launch_ms + algorithm->ms;
+        mock.now += mock.launch_ms + algorithm->ms;
     mock_seen.conv_runs++;
     mock_seen.last_algorithm = algorithm->name;
     return submit(
@@ -140,15 +135,14 @@ static wick_status run(wick_device *device, const wick_conv_desc *conv, const ch
 
 static wick_status stamp(wick_device *device, int slot)
 {
-    timeline *line = mock.recording ? &mock.recorded : &mock.clock;
-    assert_true(slot < WICK_LENGTH(line->stamps));
-    line->stamps[slot] = line->now;
+    assert_true(slot < WICK_LENGTH(mock.stamps));
+    mock.stamps[slot] = mock.now;
     return WICK_OK;
 }
 
 static wick_status elapsed(wick_device *device, int from_slot, int to_slot, float *ms)
 {
-    *ms = (float)(mock.clock.stamps[to_slot] - mock.clock.stamps[from_slot]);
+    *ms = (float)(mock.stamps[to_slot] - mock.stamps[from_slot]);
     return wait_for_work(device);
 }
 
@@ -182,7 +176,7 @@ void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms)
 
 static wick_status record(wick_device *device)
 {
-    mock.recorded = (timeline){0};
+    mock.recorded_ms = 0;
     mock.recording = true;
     mock.spoilt = false;
     return WICK_OK;
@@ -193,18 +187,16 @@ static wick_status finish(wick_device *device, void **recording)
     mock.recording = false;
     if (mock.spoilt)
         return wick_fail(WICK_FAILED, "the recording was spoilt");
-    *recording = &mock.recorded;
+    *recording = &mock.recorded_ms;
+    mock.replayed = false;
     mock_seen.recordings_held++;
     return WICK_OK;
 }
 
 static wick_status replay(wick_device *device, void *recording)
 {
-    const timeline *recorded = recording;
-    mock.clock.now += mock.launch_ms;
-    for (int slot = 0; slot < WICK_LENGTH(recorded->stamps); slot++)
-        mock.clock.stamps[slot] = mock.clock.now + recorded->stamps[slot];
-    mock.clock.now += recorded->now;
+    mock.now += *(const double *)recording + (mock.replayed ? 0 : mock.launch_ms);
+    mock.replayed = true;
     return WICK_OK;
 }
 

@@ -39,8 +39,8 @@ extern mock_counts mock_seen;
 /* It also clears the device's peak, so that made-up times give no notice of slow passes. */
 void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms);
 
-/* After that, lets the device record, and adds `launch_ms` to each replay and unrecorded pass. Only
- * the clock waits for a replay: the work itself is done at once. */
+/* After that, lets the device record, and adds `launch_ms` to each unrecorded pass and to a
+ * recording's first replay. Only the clock waits for a replay: the work itself is done at once. */
 void mock_recording(wick_runtime *runtime, float launch_ms);
 
 /* After that, gives the CPU a side stream, whose work runs at once or only when it is joined. */
