@@ -136,8 +136,8 @@ static bool needs_recording(const trial *t, const wick_algorithm *algorithm)
     return algorithm->ms < SHORT_MS && t->runtime->device->record;
 }
 
-/* The first run pays for loading code and touching pages. Only contenders get a third run, and a
- * short one is timed in a recording instead. */
+/* The first run pays for loading code and touching pages. Only contenders get a third run. A very
+ * quick algorithm is timed in a recording instead. */
 static wick_status refine_time(trial *t, wick_algorithm *algorithm)
 {
     const float expected_ms =

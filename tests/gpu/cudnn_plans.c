@@ -122,7 +122,7 @@ static void fp32_never_means_tf32(void **state)
         assert_string_not_equal(strict.names[i].text, fast.names[0].text);
 }
 
-/* In fp32 the heuristic's first results are all passed over, so it must be asked for more. */
+/* Where too many of the heuristic's first results are refused, it must be asked for more. */
 static void a_few_suggestions_are_the_first_of_many(void **state)
 {
     wick_conv_desc conv = layer;
@@ -293,7 +293,7 @@ static void plain_loops_wait_until_memory_is_short(void **state)
     wick_gpu_conv_free(&gpu);
 }
 
-/* There are more of them than chains, so some share one. */
+/* The algorithms outnumber the hash table's chains, so some must collide. */
 static void each_algorithm_is_prepared_once_and_found_again(void **state)
 {
     wick_gpu gpu;
