@@ -4,22 +4,24 @@
 
 /* Four floats are 16 bytes. A block takes one chunk of one weight. */
 enum { QUAD = 4, CHUNK = 2 * THREADS * QUAD };
+/* The norm reads only the gradient, so it takes longer chunks to have as many bytes on the way. */
+enum { NORM_CHUNK = DEPTH * THREADS * WIDE };
 
 typedef struct {
     const void *gradient;
     void *weight, *copy, *first, *second;
     float *updates;
     int64_t count;
-    int first_chunk;
     bool fp32_gradient;
 } member;
 
 typedef struct {
     member members[WICK_UPDATE_GROUP];
+    int first_chunks[WICK_UPDATE_GROUP]; /* side by side, as every block searches them */
     int size, chunks;
 } group;
 
-static group group_of(const wick_call *call)
+static group group_of(const wick_call *call, int chunk_size)
 {
     group result = {};
     result.size = call->in_count - 1;
@@ -28,19 +30,19 @@ static group group_of(const wick_call *call)
         member *next = &result.members[i];
         next->gradient = gradient->data;
         next->count = wick_shape_count(gradient->shape);
-        next->first_chunk = result.chunks;
         next->fp32_gradient = gradient->type == WICK_FLOAT32;
-        result.chunks += (int)wick_divide_up(next->count, CHUNK);
+        result.first_chunks[i] = result.chunks;
+        result.chunks += (int)wick_divide_up(next->count, chunk_size);
     }
     return result;
 }
 
-DEVICE_FUNCTION const member *member_with(const group *weights, int chunk)
+DEVICE_FUNCTION int member_with(const group *weights, int chunk)
 {
     int i = 0;
-    while (i + 1 < weights->size && weights->members[i + 1].first_chunk <= chunk)
+    while (i + 1 < weights->size && weights->first_chunks[i + 1] <= chunk)
         i++;
-    return &weights->members[i];
+    return i;
 }
 
 template <typename T, int V>
@@ -85,13 +87,14 @@ static __global__ void update_kernel(const __grid_constant__ group weights,
                                      wick_step_state *state)
 {
     __shared__ wick_update_factors factors;
-    const member m = *member_with(&weights, blockIdx.x);
+    const int which = member_with(&weights, blockIdx.x);
+    const member m = weights.members[which];
     if (threadIdx.x == 0)
         factors = wick_update_prepare(&options, state, squared_norm ? *squared_norm : 0, m.updates);
     __syncthreads();
     if (factors.skip)
         return;
-    const int64_t start = (int64_t)(blockIdx.x - m.first_chunk) * CHUNK;
+    const int64_t start = (int64_t)(blockIdx.x - weights.first_chunks[which]) * CHUNK;
     const int64_t end = wick_min(start + CHUNK, m.count);
     bool finite = true;
     for (int64_t quad = start / QUAD + threadIdx.x; quad < end / QUAD; quad += THREADS)
@@ -118,7 +121,7 @@ static const wick_update_options *options_of(const wick_call *call)
 
 static wick_status launch_update(wick_device *device, const wick_call *call)
 {
-    group weights = group_of(call);
+    group weights = group_of(call, CHUNK);
     for (int i = 0; i < weights.size; i++) {
         const wick_buffer *slots = &call->out[i * WICK_UPDATE_SLOTS];
         weights.members[i].weight = slots[WICK_UPDATE_WEIGHT].data;
@@ -137,24 +140,45 @@ static wick_status launch_update(wick_device *device, const wick_call *call)
 }
 WICK_GPU_KERNEL(update, launch_update);
 
-/* One column, so threadIdx.y numbers the block's threads. */
+/* This thread's share of a chunk's squares. The first chunk also takes what fills no pack. */
+template <typename T>
+DEVICE_FUNCTION float squares_in(const member *m, int chunk)
+{
+    stored<T, WIDE> packs[DEPTH] = {};
+    UNROLLED
+    for (int d = 0; d < DEPTH; d++) {
+        const int64_t index = ((int64_t)chunk * DEPTH + d) * THREADS + threadIdx.y;
+        if (index < m->count / WIDE)
+            packs[d] = fetch<T, WIDE>(m->gradient, index);
+    }
+    float sum = 0;
+    if (chunk == 0 && threadIdx.y < m->count % WIDE) {
+        const float value = load<T, 1>(m->gradient, m->count - 1 - threadIdx.y).at[0];
+        sum = value * value;
+    }
+    UNROLLED
+    for (int d = 0; d < DEPTH; d++) {
+        const pack<float, WIDE> values = widen(packs[d]);
+        UNROLLED
+        for (int i = 0; i < WIDE; i++)
+            sum += values.at[i] * values.at[i];
+    }
+    return sum;
+}
+
+/* One column, so threadIdx.y numbers the block's threads. It goes backwards: the cache holds the
+ * end of the last gradient now, and then the start of the first for the update. */
 template <typename T>
 COLUMN_KERNEL squared_norm_kernel(matrix size, const __grid_constant__ group weights,
                                   const float *so_far, float *result)
 {
     pack<float, 1> sum = {};
-    for (int chunk = blockIdx.y; chunk < weights.chunks; chunk += gridDim.y) {
-        const member *m = member_with(&weights, chunk);
-        const int64_t start = (int64_t)(chunk - m->first_chunk) * CHUNK + threadIdx.y * WIDE;
-        pack<float, WIDE> values = {};
-        if (start + WIDE <= m->count)
-            values = gradient_at<T, WIDE>(m, start / WIDE);
-        else
-            for (int64_t i = start; i < m->count; i++)
-                values.at[0] = hypotf(values.at[0], gradient_at<T, 1>(m, i).at[0]);
-        UNROLLED
-        for (int i = 0; i < WIDE; i++)
-            sum.at[0] += values.at[i] * values.at[i];
+    for (int chunk = weights.chunks - 1 - blockIdx.y; chunk >= 0; chunk -= gridDim.y) {
+        const int which = member_with(&weights, chunk);
+        const member *m = &weights.members[which];
+        const int own_chunk = chunk - weights.first_chunks[which];
+        sum.at[0] +=
+            m->fp32_gradient ? squares_in<float>(m, own_chunk) : squares_in<T>(m, own_chunk);
     }
     if (sum_in_grid(&sum, size))
         *result = sum.at[0] + (so_far ? *so_far : 0);
@@ -162,7 +186,7 @@ COLUMN_KERNEL squared_norm_kernel(matrix size, const __grid_constant__ group wei
 
 static wick_status launch_squared_norm(wick_device *device, const wick_call *call)
 {
-    const group weights = group_of(call);
+    const group weights = group_of(call, NORM_CHUNK);
     const column_launch launch = columns_of(device, (int64_t)weights.chunks * THREADS, 1, 1);
     WITH_TYPE(wick_precision_type(device->precision),
               RUN_COLUMNS(launch, squared_norm_kernel<T>)(launch.size, weights,
