@@ -100,6 +100,18 @@ static bool finishes_for_free(const wick_graph *graph, const pair *p, bool is_pr
 
 /* ---- Fixed statistics ---- */
 
+/* Whether the other branch of a residual block can add this one on its way out. */
+static bool other_branch_adds(const pair *p)
+{
+    const wick_node *add = p->sequel.add;
+    const wick_tensor *other = add ? add->inputs[add->inputs[0] == p->norm->outputs[0]] : NULL;
+    if (!other || !wick_only_for(other, add, NULL))
+        return false;
+    const wick_node *conv = wick_made_by(other, &wick_op_conv);
+    return conv ? wick_made_by(conv->inputs[1], &wick_op_fold_filter) && wick_is_matmul(conv)
+                : wick_made_by(other, &wick_op_batchnorm) != NULL;
+}
+
 /* Only where neither layer learns. It trades a pass over the result for one over the filter. */
 void wick_fold_fixed_statistics(wick_graph *graph, wick_node *norm)
 {
@@ -109,7 +121,8 @@ void wick_fold_fixed_statistics(wick_graph *graph, wick_node *norm)
         return;
     /* In inference, the depthwise kernels apply any activation. */
     const bool activates = p.desc.groups == p.desc.channels && !p.sums && !p.sequel.add;
-    if (!activates && !finishes_for_free(graph, &p, wick_conv_is_matmul(&p.desc)))
+    if (!activates && !other_branch_adds(&p) &&
+        !finishes_for_free(graph, &p, wick_conv_is_matmul(&p.desc)))
         return;
     if (p.sums && !(wick_only_for(p.sums->outputs[0], p.backward, NULL) &&
                     wick_only_for(p.sums->outputs[1], p.backward, NULL)))

@@ -30,6 +30,9 @@ typedef struct {
 
 wick_sequel wick_sequel_of(wick_tensor *tensor);
 
+/* Whether that convolution is a plain matrix product: 1x1, with no stride, padding or groups. */
+bool wick_is_matmul(const wick_node *node);
+
 /* Whether the device's pointwise kernels are fast for that filter and activation, going forward. */
 bool wick_pointwise_suits(const wick_graph *graph, const wick_tensor *filter, wick_activation f);
 

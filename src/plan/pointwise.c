@@ -72,7 +72,7 @@ bool wick_pointwise_suits(const wick_graph *graph, const wick_tensor *filter, wi
            is_fast(graph, filter->buffer.shape.c, filter->buffer.shape.n, f);
 }
 
-static bool is_matmul(const wick_node *node)
+bool wick_is_matmul(const wick_node *node)
 {
     wick_conv_desc conv;
     return wick_conv_describe(node, &conv) && wick_conv_is_matmul(&conv);
@@ -121,11 +121,12 @@ void wick_folded_conv_finishes(wick_graph *graph, wick_node *conv)
     const wick_sequel next = wick_sequel_of(conv->outputs[0]);
     wick_tensor *addend =
         next.add ? next.add->inputs[next.add->inputs[0] == conv->outputs[0]] : NULL;
-    if (!next.add && next.f.kind <= WICK_RELU)
+    /* Only a matrix product adds for free, so any other leaves that to the other branch. */
+    if (next.add ? !wick_is_matmul(conv) : next.f.kind <= WICK_RELU)
         return;
     /* With no gradient to save a mask for, the tuned algorithms add and apply ReLU faster. */
     const bool needs_own_kernel = next.f.kind > WICK_RELU || next.backward;
-    if (needs_own_kernel && is_matmul(conv) &&
+    if (needs_own_kernel && wick_is_matmul(conv) &&
         wick_pointwise_suits(graph, conv->inputs[1], next.f.kind)) {
         finish_pointwise(graph, conv, next, addend);
     } else if (next.add) {
@@ -144,7 +145,7 @@ void wick_pointwise_adds_branch(wick_graph *graph, wick_node *forward)
 {
     const wick_tensor *addend = forward->inputs[WICK_POINTWISE_ADDEND];
     wick_node *other = wick_made_by(addend, &wick_op_conv);
-    if (!other || wick_only_reader(addend) != forward || !is_matmul(other) ||
+    if (!other || wick_only_reader(addend) != forward || !wick_is_matmul(other) ||
         !wick_made_by(other->inputs[1], &wick_op_fold_filter) || !is_in_eights(other->inputs[1]) ||
         other->inputs[WICK_CONV_RESIDUAL] || wick_node_activation(other) != WICK_IDENTITY)
         return;
@@ -182,7 +183,7 @@ void wick_pointwise_masks(wick_graph *graph, wick_node *relu_backward)
     wick_node *forward = wick_made_by(y, &wick_op_pointwise);
     wick_node *source = wick_made_by(relu_backward->inputs[1], &wick_op_conv_data_gradient);
     if (!forward || wick_node_activation(forward) != WICK_RELU || !source ||
-        !wick_only_for(relu_backward->inputs[1], relu_backward, NULL) || !is_matmul(source))
+        !wick_only_for(relu_backward->inputs[1], relu_backward, NULL) || !wick_is_matmul(source))
         return;
     wick_tensor *filter = source->inputs[1];
     if (!is_in_eights(filter) ||

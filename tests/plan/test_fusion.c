@@ -31,6 +31,7 @@ typedef struct {
 #define WIDE "c: conv out=16 kernel=1\n conv out=8 kernel=3 pad=1\n" WIDEN
 #define BLOCK WIDE "add in=n,c\n r: relu\n"
 #define SIDE(stride) "conv in=c out=16 kernel=1 bias=false stride=" #stride "\n m: batchnorm\n"
+#define HALF "conv in=c out=8 kernel=3 stride=2 pad=1\n"
 #define HALVING(out)                                                                               \
     BLOCK "conv out=8 kernel=1\n a: conv out=" #out " kernel=3 stride=2 pad=1\n"                   \
           "conv in=r out=" #out " kernel=1 stride=2 bias=false\n b: batchnorm\n add in=a,b\n"
@@ -63,6 +64,15 @@ static const example examples[] = {
     {"folded batchnorm, fixed", NORM, "fold_filter=0", .frozen = "c.", .fixed_statistics = true,
      .folding = FOLDED},
     {"folded batchnorm, fixed", NORM, "fold_filter=0", .frozen = "n.", .fixed_statistics = true,
+     .folding = FOLDED},
+    {"folded batchnorm, fixed", STEM HALF WIDEN SIDE(2) "add in=n,m\n relu",
+     "batchnorm=0 add=0 relu=0", .inference = true, .folding = FOLDED},
+    {"folded batchnorm, fixed", STEM SIDE(2) HALF WIDEN "add in=m,n", "batchnorm=0 add=0",
+     .inference = true, .folding = FOLDED},
+    {"folded batchnorm, fixed",
+     STEM HALF "conv out=16 kernel=3 pad=1\n n: batchnorm\n" SIDE(2) "add in=n,m\n relu",
+     "batchnorm=1 fold_filter=1 add=0", .inference = true, .folding = FOLDED},
+    {"folded batchnorm, fixed", NORM "add in=n,n", "batchnorm=0 add=1", .inference = true,
      .folding = FOLDED},
     {"folded batchnorm, fixed", NORM "silu", "fold_filter=0", .inference = true, .folding = FOLDED},
 
