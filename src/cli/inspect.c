@@ -98,8 +98,10 @@ static wick_status run(const cli_arguments *arguments, const wick_model *model,
 {
     int stage = -1;
     WICK_TRY(cli_choice(arguments, "graph", wick_view_names, WICK_VIEW_COUNT, &stage));
-    if (cli_switch(arguments, stage >= 0 ? "json" : "dot"))
-        return wick_fail(WICK_BAD_INPUT, "--dot needs --graph STAGE, and --json cannot have it");
+    if (stage >= 0 && cli_switch(arguments, "json"))
+        return wick_fail(WICK_BAD_INPUT, "--graph has no JSON form: leave out --json");
+    if (stage < 0 && cli_switch(arguments, "dot"))
+        return wick_fail(WICK_BAD_INPUT, "--dot needs --graph STAGE");
     wick_options options;
     unsigned stages = 0;
     WICK_TRY(cli_runtime_options(arguments, 0, &options, &stages));

@@ -66,6 +66,7 @@ static void inspect_lists_each_stage(void **state)
     read_into(&output, "step.svg");
     assert_contains(output, ">6 weights<");
     expect("inspect tiny.wick --graph fussed", 2, "did you mean \"fused\"?");
+    expect("inspect tiny.wick --graph fused --json", 2, "--graph has no JSON form");
     expect("inspect tiny.wick --dot", 2, "--dot needs --graph");
     expect("inspect tiny.wick --html nowhere/page.html", 2, "nowhere/page.html");
 }
