@@ -7,7 +7,7 @@
 
 /* Around the ends of packs and chunks. The last has more chunks than a GPU runs at once. */
 static const int64_t counts[] = {1, 7, 8, 9, 2047, 2056, 8191, 8192, 8193, 16391, 5000003};
-enum { GRADIENTS = WICK_LENGTH(counts), SO_FAR = 3 };
+enum { GRADIENTS = WICK_UPDATE_GROUP, SO_FAR = 3 };
 
 static wick_buffer allocate(wick_device *device, int64_t count, wick_type type)
 {
@@ -52,23 +52,26 @@ static void check_norm(wick_precision precision)
     assert_ok(wick_device_write(device, in, &(float){SO_FAR}));
     float expected = SO_FAR;
     for (int i = 0; i < GRADIENTS; i++) {
-        in[1 + i] =
-            allocate(device, counts[i], i % 3 == 2 ? WICK_FLOAT32 : wick_precision_type(precision));
+        in[1 + i] = allocate(device, i < WICK_LENGTH(counts) ? counts[i] : i,
+                             i % 3 == 2 ? WICK_FLOAT32 : wick_precision_type(precision));
         expected += write_ending_in(device, &in[1 + i], 2);
     }
     assert_true(squared_norm(device, &call) == expected);
+    device->release(device, in[0].data);
+    in[0].data = NULL;
+    assert_true(squared_norm(device, &call) == expected - SO_FAR);
     for (int i = 0; i < GRADIENTS; i++) {
         write_ending_in(device, &in[1 + i], i % 2 ? INFINITY : NAN);
         assert_false(isfinite(squared_norm(device, &call)));
         write_ending_in(device, &in[1 + i], 2);
     }
-    for (int i = 0; i <= GRADIENTS; i++)
+    for (int i = 1; i <= GRADIENTS; i++)
         device->release(device, in[i].data);
     device->release(device, out.data);
     wick_runtime_close(runtime);
 }
 
-static void every_element_counts_once_and_any_can_overflow(void **state)
+static void each_element_counts_once_and_each_gradient_can_overflow(void **state)
 {
     check_norm(WICK_FP32);
     if (on_gpu()) {
@@ -80,6 +83,6 @@ static void every_element_counts_once_and_any_can_overflow(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_element_counts_once_and_any_can_overflow)};
+        cmocka_unit_test(each_element_counts_once_and_each_gradient_can_overflow)};
     return RUN_ON_EACH_DEVICE(tests);
 }

@@ -4,7 +4,7 @@
 
 /* Four floats are 16 bytes. A block takes one chunk of one weight. */
 enum { QUAD = 4, CHUNK = 2 * THREADS * QUAD };
-/* The norm reads only the gradient, so it takes longer chunks to have as many bytes on the way. */
+/* The norm reads only the gradient, so it needs longer chunks to keep memory busy. */
 enum { NORM_CHUNK = DEPTH * THREADS * WIDE };
 
 typedef struct {
@@ -166,14 +166,14 @@ DEVICE_FUNCTION float squares_in(const member *m, int chunk)
     return sum;
 }
 
-/* One column, so threadIdx.y numbers the block's threads. It goes backwards: the cache holds the
- * end of the last gradient now, and then the start of the first for the update. */
+/* One column, so threadIdx.y numbers the block's threads. It goes backwards, since the cache still
+ * holds the end of the last gradient. */
 template <typename T>
 COLUMN_KERNEL squared_norm_kernel(matrix size, const __grid_constant__ group weights,
                                   const float *so_far, float *result)
 {
     pack<float, 1> sum = {};
-    for (int chunk = weights.chunks - 1 - blockIdx.y; chunk >= 0; chunk -= gridDim.y) {
+    for (int chunk = weights.chunks - 1 - (int)blockIdx.y; chunk >= 0; chunk -= (int)gridDim.y) {
         const int which = member_with(&weights, chunk);
         const member *m = &weights.members[which];
         const int own_chunk = chunk - weights.first_chunks[which];
