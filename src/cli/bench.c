@@ -1,7 +1,7 @@
 /* wick bench: prints a step's time and, with --profile, each op's place under the roofline. */
 #include "tools/bench.h"
+#include "base/clock.h"
 #include "cli/cli.h"
-#include "train/clock.h"
 
 static void put_rates(const wick_profile *profile, const wick_profile_row *row)
 {

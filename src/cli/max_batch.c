@@ -1,7 +1,7 @@
 /* wick max-batch: prints the batch-size search, and saves its sweep. */
+#include "base/clock.h"
 #include "cli/cli.h"
 #include "report/sweep.h"
-#include "train/clock.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -2,9 +2,9 @@
 
 #include "cli/ranks.h"
 
+#include "base/clock.h"
 #include "report/run.h"
 #include "train/classify.h"
-#include "train/clock.h"
 #include "train/setup.h"
 
 #include <inttypes.h>

@@ -1,4 +1,5 @@
 /* The CPU as a device. There is no queue: each call has finished when it returns. */
+#include "base/clock.h"
 #include "base/host.h"
 #include "cpu/conv.h"
 #include "tensor/text.h"
@@ -7,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 
 enum { HUGE_PAGE = 2 << 20 };
 
@@ -108,9 +108,7 @@ static wick_status stamp(wick_device *device, int slot)
         cpu->stamps = stamps;
         cpu->stamp_count = count;
     }
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    cpu->stamps[slot] = (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+    cpu->stamps[slot] = wick_seconds() * 1e3;
     return WICK_OK;
 }
 

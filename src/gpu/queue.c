@@ -1,4 +1,5 @@
 /* Queueing work on the GPU: copies, time stamps, CUDA graphs, and the side stream. */
+#include "base/clock.h"
 #include "gpu/gpu.h"
 
 #include <stdlib.h>
@@ -69,7 +70,9 @@ static wick_status stamp(wick_device *device, int slot)
 static wick_status elapsed(wick_device *device, int from_slot, int to_slot, float *ms)
 {
     const cudaEvent_t *events = wick_gpu_of(device)->stamps.events;
+    const double start = wick_seconds();
     WICK_TRY(wait(device));
+    device->waited_ms = (float)((wick_seconds() - start) * 1e3);
     WICK_CUDA(cudaEventElapsedTime(ms, events[from_slot], events[to_slot]));
     return WICK_OK;
 }

@@ -9,7 +9,8 @@
 
 /* A candidate this slow is timed only once, unless it is a contender. */
 #define LONG_MS 150.0F
-/* One this slow is timed twice; or once, if that is within AS_EXPECTED of the warm start's time. */
+/* One this slow is timed at most twice; once, if that is within AS_EXPECTED of the warm start's
+ * time. */
 #define STEADY_MS 5.0F
 #define AS_EXPECTED 1.2F
 /* A run this short is mostly launch cost, unless several are recorded and replayed as one. */
@@ -136,8 +137,14 @@ static bool needs_recording(const trial *t, const wick_algorithm *algorithm)
     return algorithm->ms < SHORT_MS && t->runtime->device->record;
 }
 
-/* The first run pays for loading code and touching pages. Only contenders get a third run. A very
- * quick algorithm is timed in a recording instead. */
+/* A first run may pay for loading code and touching pages, which is the host's work. Its time is
+ * good enough for a loser if it is long, or if the host spent nearly all of it waiting. */
+static bool first_run_suffices(const trial *t, float ms)
+{
+    return ms > LONG_MS || (ms > STEADY_MS && t->runtime->device->waited_ms > 0.9F * ms);
+}
+
+/* Only contenders get a third run. A very quick algorithm is timed in a recording instead. */
 static wick_status refine_time(trial *t, wick_algorithm *algorithm)
 {
     const float expected_ms =
@@ -146,7 +153,7 @@ static wick_status refine_time(trial *t, wick_algorithm *algorithm)
         return WICK_OK;
     for (int runs = 1; runs < 3 && !needs_recording(t, algorithm); runs++) {
         const bool contends = algorithm->ms < 1.25F * t->best_ms;
-        if (runs == 1 ? algorithm->ms > LONG_MS && !contends
+        if (runs == 1 ? first_run_suffices(t, algorithm->ms) && !contends
                       : algorithm->ms > STEADY_MS || !contends)
             break;
         float ms = 0;

@@ -1,7 +1,7 @@
 /* Times steps in several windows, and waits for the device only at the end of each. */
 #include "tools/bench.h"
 
-#include "train/clock.h"
+#include "base/clock.h"
 #include "train/fit.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Queues steps in stretches of about POLL_SECONDS, so that the host seldom waits for the device. */
 #include "train/trainer.h"
 
+#include "base/clock.h"
 #include "ops/update.h"
-#include "train/clock.h"
 #include "train/tensor_stats.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* All that comes before a run's first step: its batch and length, its place, and its folder. */
 #include "train/fit.h"
 
-#include "train/clock.h"
+#include "base/clock.h"
 #include "train/trainer.h"
 #include "train/whitening.h"
 

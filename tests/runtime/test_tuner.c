@@ -109,6 +109,19 @@ static void a_short_pass_is_timed_without_the_cost_of_launching(void **state)
     wick_runtime_close(runtime);
 }
 
+static void a_slow_loser_runs_once_unless_the_host_held_it_up(void **state)
+{
+    static const mock_algorithm slow[] = {
+        {"first", 10}, {"close", 11}, {"loser", 30}, {"loads", 8, .loading_ms = 40}, {NULL}};
+    wick_runtime *runtime = open_mock(test_options(), slow);
+    mock_recording(runtime, 0.02F);
+    assert_ok(find(runtime, small_conv(WICK_FORWARD)));
+    assert_string_equal(found[0].name, "loads");
+    assert_float_equal(found[0].ms, 8.02F, 1e-4);
+    assert_int_equal(mock_seen.conv_runs, 2 + 2 + 1 + 2);
+    wick_runtime_close(runtime);
+}
+
 static void one_that_lacks_memory_to_be_recorded_is_tried_again(void **state)
 {
     mock_algorithm quick[] = {{"a", 0.01F, 0, LACKS_MEMORY_TO_RECORD}, {"b", 0.1F}, {NULL}};
@@ -491,6 +504,7 @@ int main(void)
         TUNING_TEST(find_lists_the_fastest_first_then_the_failed_with_reasons),
         TUNING_TEST(it_is_an_error_if_all_fail),
         TUNING_TEST(a_short_pass_is_timed_without_the_cost_of_launching),
+        TUNING_TEST(a_slow_loser_runs_once_unless_the_host_held_it_up),
         TUNING_TEST(one_that_lacks_memory_to_be_recorded_is_tried_again),
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
         TUNING_TEST(a_similar_batch_times_only_the_finalists),

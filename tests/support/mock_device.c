@@ -22,7 +22,8 @@ typedef struct {
 static struct {
     wick_device real;
     const mock_algorithm *algorithms;
-    double now, stamps[2], launch_ms, recorded_ms;
+    double now, stamps[2], launch_ms, recorded_ms, queued_ms;
+    bool loaded[WICK_MAX_ALGORITHMS];
     bool late, side_stream, crashed, recording, spoilt, replayed;
     job waiting[256];
     int waiting_count;
@@ -122,10 +123,13 @@ static wick_status run(wick_device *device, const wick_conv_desc *conv, const ch
         mock.spoilt = true;
         return wick_fail(WICK_NO_MEMORY, "no memory to record");
     }
+    bool *loaded = &mock.loaded[algorithm - mock.algorithms];
     if (mock.recording)
         mock.recorded_ms += algorithm->ms;
     else
-        mock.now += mock.launch_ms + algorithm->ms;
+        mock.now += mock.launch_ms + algorithm->ms + (*loaded ? 0 : algorithm->loading_ms);
+    *loaded = true;
+    mock.queued_ms = algorithm->ms;
     mock_seen.conv_runs++;
     mock_seen.last_algorithm = algorithm->name;
     return submit(
@@ -143,6 +147,7 @@ static wick_status stamp(wick_device *device, int slot)
 static wick_status elapsed(wick_device *device, int from_slot, int to_slot, float *ms)
 {
     *ms = (float)(mock.stamps[to_slot] - mock.stamps[from_slot]);
+    device->waited_ms = mock.launch_ms > 0 ? (float)mock.queued_ms : 0;
     return wait_for_work(device);
 }
 

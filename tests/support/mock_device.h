@@ -26,6 +26,7 @@ typedef struct {
     mock_fault fault;
     wick_breadth breadth; /* the narrowest that lists it */
     bool fuses;           /* it takes every fused pass, and no other */
+    float loading_ms;     /* what the host spends on its first launch */
 } mock_algorithm;
 
 typedef struct {
@@ -40,7 +41,8 @@ extern mock_counts mock_seen;
 void mock_algorithms(wick_runtime *runtime, const mock_algorithm *algorithms);
 
 /* After that, lets the device record, and adds `launch_ms` to each unrecorded pass and to a
- * recording's first replay. Only the clock waits for a replay: the work itself is done at once. */
+ * recording's first replay. The host now seems to wait for each pass. All this moves only the
+ * clock: the work itself is done at once. */
 void mock_recording(wick_runtime *runtime, float launch_ms);
 
 /* After that, gives the CPU a side stream, whose work runs at once or only when it is joined. */

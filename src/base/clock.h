@@ -1,6 +1,6 @@
 /* Wall-clock time, for rates and durations. */
-#ifndef WICK_TRAIN_CLOCK_H
-#define WICK_TRAIN_CLOCK_H
+#ifndef WICK_BASE_CLOCK_H
+#define WICK_BASE_CLOCK_H
 
 #include <time.h>
 
