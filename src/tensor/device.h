@@ -52,7 +52,8 @@ struct wick_device {
     /* Queues a reading of the device's clock into a slot, numbered from 0. */
     wick_status (*stamp)(wick_device *device, int slot);
     wick_status (*elapsed)(wick_device *device, int from_slot, int to_slot, float *ms);
-    /* How long the latest `elapsed` waited for queued work. The rest of its time was the host's. */
+    /* How long the latest `elapsed` waited for queued work, or 0 if the device has no queue. The
+     * rest of the interval that it measured was the host's. */
     float waited_ms;
 
     /* Adds to `list` the names of the candidates for its breadth, best guess first. */
