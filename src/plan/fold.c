@@ -103,9 +103,8 @@ static bool finishes_for_free(const wick_graph *graph, const pair *p, bool is_pr
 /* Whether the other branch of a residual block can add this one on its way out. */
 static bool other_branch_adds(const pair *p)
 {
-    const wick_node *add = p->sequel.add;
-    const wick_tensor *other = add ? add->inputs[add->inputs[0] == p->norm->outputs[0]] : NULL;
-    if (!other || !wick_only_for(other, add, NULL))
+    const wick_tensor *other = p->sequel.addend;
+    if (!other || !wick_only_for(other, p->sequel.add, NULL))
         return false;
     const wick_node *conv = wick_made_by(other, &wick_op_conv);
     return conv ? wick_made_by(conv->inputs[1], &wick_op_fold_filter) && wick_is_matmul(conv)

@@ -25,6 +25,7 @@ typedef struct {
     wick_node *add, *activation;
     wick_node *backward; /* the activation's gradient */
     wick_activation_params f;
+    wick_tensor *addend; /* the sum's other operand */
     wick_tensor *result;
 } wick_sequel;
 

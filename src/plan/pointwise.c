@@ -36,6 +36,7 @@ wick_sequel wick_sequel_of(wick_tensor *tensor)
     wick_node *add = wick_only_reader(tensor);
     if (add && add->op == &wick_op_add) {
         sequel.add = add;
+        sequel.addend = add->inputs[add->inputs[0] == tensor];
         sequel.result = add->outputs[0];
     }
     const wick_tensor *x = sequel.result;
@@ -91,19 +92,18 @@ static void recompute_for_gradient(wick_graph *graph, const wick_node *forward, 
     }
 }
 
-static void finish_pointwise(wick_graph *graph, wick_node *conv, wick_sequel next,
-                             wick_tensor *addend)
+static void finish_pointwise(wick_graph *graph, wick_node *conv, wick_sequel next)
 {
     /* ReLU6's result shows where it was flat, as well as its input does. */
     if (next.backward && next.f.kind == WICK_RELU6)
         wick_set_input(graph, next.backward, 0, next.result);
     const bool needs_sum = next.backward && next.backward->inputs[0] != next.result;
     if (next.add && needs_sum)
-        next = (wick_sequel){.add = next.add};
+        next = (wick_sequel){.add = next.add, .addend = next.addend};
     wick_node *last = next.activation ? next.activation : next.add;
     wick_replace(
         graph, last, &wick_op_pointwise, &next.f,
-        WICK_TENSORS(conv->inputs[0], conv->inputs[1], conv->inputs[WICK_CONV_BIAS], addend));
+        WICK_TENSORS(conv->inputs[0], conv->inputs[1], conv->inputs[WICK_CONV_BIAS], next.addend));
     last->layer = conv->layer;
     wick_remove(conv);
     if (next.add && next.activation)
@@ -119,8 +119,6 @@ void wick_folded_conv_finishes(wick_graph *graph, wick_node *conv)
         wick_node_activation(conv) != WICK_IDENTITY)
         return;
     const wick_sequel next = wick_sequel_of(conv->outputs[0]);
-    wick_tensor *addend =
-        next.add ? next.add->inputs[next.add->inputs[0] == conv->outputs[0]] : NULL;
     /* Only a matrix product adds for free, so any other leaves that to the other branch. */
     if (next.add ? !wick_is_matmul(conv) : next.f.kind <= WICK_RELU)
         return;
@@ -128,10 +126,10 @@ void wick_folded_conv_finishes(wick_graph *graph, wick_node *conv)
     const bool needs_own_kernel = next.f.kind > WICK_RELU || next.backward;
     if (needs_own_kernel && wick_is_matmul(conv) &&
         wick_pointwise_suits(graph, conv->inputs[1], next.f.kind)) {
-        finish_pointwise(graph, conv, next, addend);
+        finish_pointwise(graph, conv, next);
     } else if (next.add) {
         wick_take_over(graph, next.add, conv);
-        wick_set_input(graph, next.add, WICK_CONV_RESIDUAL, addend);
+        wick_set_input(graph, next.add, WICK_CONV_RESIDUAL, next.addend);
     } else if (!next.backward) {
         wick_take_over(graph, next.activation, conv);
         wick_conv_params *params = conv->params;
