@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-/* A candidate this slow is timed only once, unless it is a contender. */
+/* On the CPU, a candidate this slow is timed only once, unless it is a contender. */
 #define LONG_MS 150.0F
 /* One this slow is timed at most twice; once, if that is within AS_EXPECTED of the warm start's
  * time. */
@@ -137,11 +137,13 @@ static bool needs_recording(const trial *t, const wick_algorithm *algorithm)
     return algorithm->ms < SHORT_MS && t->runtime->device->record;
 }
 
-/* A first run may pay for loading code and touching pages, which is the host's work. Its time is
- * good enough for a loser if it is long, or if the host spent nearly all of it waiting. */
+/* A first run may pay for touching pages and, on a device with a queue, for loading code, which can
+ * take any time. There, it is good enough for a loser only if the host mostly waited. */
 static bool first_run_suffices(const trial *t, float ms)
 {
-    return ms > LONG_MS || (ms > STEADY_MS && t->runtime->device->waited_ms > 0.9F * ms);
+    const float nearly_all = 0.9F;
+    const float waited_ms = t->runtime->device->waited_ms;
+    return waited_ms > 0 ? ms > STEADY_MS && waited_ms > nearly_all * ms : ms > LONG_MS;
 }
 
 /* Only contenders get a third run. A very quick algorithm is timed in a recording instead. */

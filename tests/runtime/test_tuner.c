@@ -112,7 +112,7 @@ static void a_short_pass_is_timed_without_the_cost_of_launching(void **state)
 static void a_slow_loser_runs_once_unless_the_host_held_it_up(void **state)
 {
     static const mock_algorithm slow[] = {
-        {"first", 10}, {"close", 11}, {"loser", 30}, {"loads", 8, .loading_ms = 40}, {NULL}};
+        {"first", 10}, {"close", 11}, {"loser", 30}, {"loads", 8, .loading_ms = 900}, {NULL}};
     wick_runtime *runtime = open_mock(test_options(), slow);
     mock_recording(runtime, 0.02F);
     assert_ok(find(runtime, small_conv(WICK_FORWARD)));
