@@ -131,6 +131,7 @@ void wick_gpu_conv_free(wick_gpu *gpu)
             first->family->free(first->plan);
             free(first);
         }
+    wick_cudnn_free_graphs(gpu);
 }
 
 /* The slice of the batch from image `first` on. Slices are as few and as even as can be, and a

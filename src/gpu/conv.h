@@ -48,7 +48,8 @@ void wick_gpu_conv_functions(wick_device *device);
 void wick_gpu_conv_free(wick_gpu *gpu);
 
 /* Fails if cuDNN has no engines to offer. It loads them late, and is silent if they are missing. */
-wick_status wick_cudnn_check_install(const wick_gpu *gpu);
+wick_status wick_cudnn_check_install(wick_gpu *gpu);
+void wick_cudnn_free_graphs(wick_gpu *gpu);
 wick_status wick_cublas_check(int status, const char *what);
 
 /* Whether even plain loops are quick enough to be worth timing. */

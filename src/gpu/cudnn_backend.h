@@ -56,12 +56,15 @@ enum {
 };
 
 typedef struct {
+    wick_cudnn_scope scope; /* close it to free the graph, once its plans are freed */
+    wick_cudnn_target target;
+    wick_conv_desc conv;
     wick_descriptor descriptor;
     uint64_t ids; /* a bit for each that it has */
 } wick_cudnn_graph;
 
-wick_cudnn_graph wick_cudnn_conv_graph(wick_cudnn_scope *scope, const wick_cudnn_target *target,
-                                       const wick_conv_desc *conv);
+wick_status wick_cudnn_graph_create(const wick_cudnn_target *target, const wick_conv_desc *conv,
+                                    wick_cudnn_graph *graph);
 
 /* An engine and its knobs go by a name such as "e56-2=1-14=3": engine 56, with knob 2 at 1 and knob
  * 14 at 3. That is all it takes to make the same plan in another process. */
@@ -73,8 +76,8 @@ typedef struct {
 
 /* Appends up to `most` of a heuristic's suggestions, best first, leaving out any whose arithmetic
  * is less exact than the precision promises. */
-wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv_desc *conv,
-                               cudnnBackendHeurMode_t mode, int most, wick_cudnn_engines *engines);
+wick_status wick_cudnn_suggest(const wick_cudnn_graph *graph, cudnnBackendHeurMode_t mode, int most,
+                               wick_cudnn_engines *engines);
 
 typedef struct {
     wick_cudnn_scope scope; /* close it to free the plan */
@@ -84,8 +87,8 @@ typedef struct {
     bool deterministic;
 } wick_cudnn_plan;
 
-wick_status wick_cudnn_plan_create(const wick_cudnn_target *target, const wick_conv_desc *conv,
-                                   const char *name, wick_cudnn_plan *plan);
+wick_status wick_cudnn_plan_create(const wick_cudnn_graph *graph, const char *name,
+                                   wick_cudnn_plan *plan);
 /* On the handle's stream. */
 wick_status wick_cudnn_plan_run(cudnnHandle_t handle, const wick_cudnn_plan *plan,
                                 void *const addresses[WICK_CUDNN_IDS], void *scratch);

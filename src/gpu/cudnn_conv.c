@@ -17,21 +17,59 @@
 /* This one is off in the third digit on a 5x5 filter, and carries no note that says so. */
 #define INEXACT_ENGINE 17
 
-enum { LIKELY = 8, MOST_LIKELY = 12, LONG_SHOTS = 2, FALLBACKS = 8, FUSED = 3 };
+enum { BESIDE_CUBLAS = 6, LIKELY = 8, MOST_LIKELY = 12, LONG_SHOTS = 2, FALLBACKS = 8, FUSED = 3 };
 
 /* The heuristic's first eight come within a few percent of an exhaustive search. Four more are
- * timed where that is quick, unless the convolution is too small for the choice to matter. */
+ * timed where that is quick, unless the convolution is too small for the choice to matter. A matrix
+ * product needs fewer, since cuBLASLt has candidates for it too. */
 static int likely_count(const wick_conv_desc *conv)
 {
+    if (wick_conv_is_matmul(conv))
+        return BESIDE_CUBLAS;
     const double values = (double)(wick_shape_count(wick_conv_x_shape(conv)) +
                                    wick_shape_count(wick_conv_y_shape(conv)));
     const double rough_ms = fmax(wick_conv_flops(conv) / 6e11, values / 1.5e9);
     return rough_ms < 1e-3 ? LIKELY : (int)fmax(LIKELY, fmin(12 / rough_ms, MOST_LIKELY));
 }
 
-static wick_cudnn_target target_of(const wick_gpu *gpu)
+/* A graph is slow to build, so a pass's heuristics and plans all share one. */
+typedef struct wick_cudnn_kept_graph {
+    wick_text key;
+    wick_cudnn_graph graph;
+    struct wick_cudnn_kept_graph *next;
+} kept_graph;
+
+static wick_status graph_of(wick_gpu *gpu, const wick_conv_desc *conv,
+                            const wick_cudnn_graph **graph)
 {
-    return (wick_cudnn_target){gpu->cudnn, gpu->cudnn_properties, gpu->device.precision};
+    const wick_text key = wick_conv_key(conv);
+    kept_graph *kept = gpu->cudnn_graphs;
+    while (kept && strcmp(kept->key.text, key.text) != 0)
+        kept = kept->next;
+    if (!kept) {
+        const wick_cudnn_target target = {gpu->cudnn, gpu->cudnn_properties, gpu->device.precision};
+        kept_graph made = {.key = key, .next = gpu->cudnn_graphs};
+        WICK_TRY(wick_cudnn_graph_create(&target, conv, &made.graph));
+        kept = malloc(sizeof *kept);
+        if (!kept) {
+            wick_cudnn_close(&made.graph.scope);
+            return wick_fail_allocation();
+        }
+        *kept = made;
+        gpu->cudnn_graphs = kept;
+    }
+    *graph = &kept->graph;
+    return WICK_OK;
+}
+
+void wick_cudnn_free_graphs(wick_gpu *gpu)
+{
+    while (gpu->cudnn_graphs) {
+        kept_graph *first = gpu->cudnn_graphs;
+        gpu->cudnn_graphs = first->next;
+        wick_cudnn_close(&first->graph.scope);
+        free(first);
+    }
 }
 
 static long engine_number(const wick_text *name)
@@ -103,12 +141,20 @@ static void drop_engine(wick_cudnn_engines *engines, long number)
 }
 
 /* cuDNN reports a graph that it cannot run as an error; other families may still run it. */
-static wick_status suggest(const wick_gpu *gpu, const wick_conv_desc *conv,
-                           cudnnBackendHeurMode_t mode, int most, wick_cudnn_engines *engines)
+static wick_status suggest(wick_gpu *gpu, const wick_conv_desc *conv, cudnnBackendHeurMode_t mode,
+                           int most, wick_cudnn_engines *engines)
 {
-    const wick_cudnn_target target = target_of(gpu);
-    if (wick_cudnn_suggest(&target, conv, mode, most, engines) == WICK_NO_MEMORY)
-        return WICK_NO_MEMORY;
+    const wick_cudnn_graph *graph = NULL;
+    wick_status status = graph_of(gpu, conv, &graph);
+    if (status == WICK_OK)
+        status = wick_cudnn_suggest(graph, mode, most, engines);
+    return status == WICK_NO_MEMORY ? status : WICK_OK;
+}
+
+static wick_status suggest_plain(wick_gpu *gpu, const wick_conv_desc *conv,
+                                 cudnnBackendHeurMode_t mode, int most, wick_cudnn_engines *engines)
+{
+    WICK_TRY(suggest(gpu, conv, mode, most, engines));
     if (conv->pass == WICK_FILTER_GRADIENT)
         drop_engine(engines, LOOPS_ENGINE);
     if (conv->pass == WICK_FILTER_GRADIENT && conv->window.kernel.height > 3)
@@ -124,11 +170,11 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv_desc *conv,
     const char *suffix = described == conv ? "" : UNFUSED;
     const bool lean = offers->list->breadth != WICK_LIST_LIKELY;
     wick_cudnn_engines engines = {.count = 0};
-    WICK_TRY(suggest(gpu, described, CUDNN_HEUR_MODE_A,
-                     lean ? WICK_CUDNN_MOST_ENGINES - FALLBACKS : likely, &engines));
+    WICK_TRY(suggest_plain(gpu, described, CUDNN_HEUR_MODE_A,
+                           lean ? WICK_CUDNN_MOST_ENGINES - FALLBACKS : likely, &engines));
     /* Without tensor cores that heuristic often names few engines, and leaves out good ones. */
-    if (engines.count == 0 || (engines.count < LIKELY && likely > LONG_SHOTS))
-        WICK_TRY(suggest(gpu, described, CUDNN_HEUR_MODE_FALLBACK, FALLBACKS, &engines));
+    if (engines.count == 0 || (engines.count < wick_min(LIKELY, likely) && likely > LONG_SHOTS))
+        WICK_TRY(suggest_plain(gpu, described, CUDNN_HEUR_MODE_FALLBACK, FALLBACKS, &engines));
     for (int i = 0; i < wick_min(engines.count, likely); i++)
         if (could_win(conv, &engines.names[i]))
             wick_algorithm_add(offers->list,
@@ -139,7 +185,7 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv_desc *conv,
     if (offers->list->breadth != WICK_LIST_ALL || offers->has_scratch_free)
         return WICK_OK;
     engines.count = 0;
-    WICK_TRY(suggest(gpu, described, CUDNN_HEUR_MODE_FALLBACK, FALLBACKS, &engines));
+    WICK_TRY(suggest_plain(gpu, described, CUDNN_HEUR_MODE_FALLBACK, FALLBACKS, &engines));
     offer_lean(gpu, conv, &engines, suffix, offers);
     return WICK_OK;
 }
@@ -168,10 +214,8 @@ static wick_status list_fused(wick_gpu *gpu, const wick_conv_desc *conv, wick_gp
     const int64_t cells = (int64_t)window->kernel.height * window->kernel.width;
     if (conv->prologue.norm && cells / window->stride.height / window->stride.width >= 9)
         return WICK_OK;
-    const wick_cudnn_target target = target_of(gpu);
     wick_cudnn_engines engines = {.count = 0};
-    if (wick_cudnn_suggest(&target, conv, CUDNN_HEUR_MODE_A, FUSED, &engines) == WICK_NO_MEMORY)
-        return WICK_NO_MEMORY;
+    WICK_TRY(suggest(gpu, conv, CUDNN_HEUR_MODE_A, FUSED, &engines));
     for (int i = 0; i < engines.count; i++)
         wick_algorithm_add(offers->list, wick_text_format("cudnn:%s", engines.names[i].text).text);
     return WICK_OK;
@@ -229,10 +273,11 @@ static wick_status prepare(wick_gpu *gpu, const char *variant, wick_gpu_algorith
     if (unfused)
         *unfused = '\0';
     const wick_conv_desc described = unfused ? without_epilogue(algorithm->conv) : algorithm->conv;
-    const wick_cudnn_target target = target_of(gpu);
+    const wick_cudnn_graph *graph = NULL;
+    WICK_TRY(graph_of(gpu, &described, &graph));
     wick_cudnn_plan *plan = malloc(sizeof *plan);
-    const wick_status status = plan ? wick_cudnn_plan_create(&target, &described, engine.text, plan)
-                                    : wick_fail_allocation();
+    const wick_status status =
+        plan ? wick_cudnn_plan_create(graph, engine.text, plan) : wick_fail_allocation();
     if (status != WICK_OK) {
         free(plan);
         return status;
@@ -281,7 +326,7 @@ static void free_plan(void *plan)
 
 const wick_gpu_family wick_gpu_cudnn = {"cudnn:", list, prepare, run, free_plan, fuses};
 
-wick_status wick_cudnn_check_install(const wick_gpu *gpu)
+wick_status wick_cudnn_check_install(wick_gpu *gpu)
 {
     const wick_type type = wick_precision_type(gpu->device.precision);
     const wick_conv_desc ordinary = {.batch = 8,

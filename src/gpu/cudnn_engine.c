@@ -116,22 +116,21 @@ static void consider_first(wick_cudnn_scope *scope, wick_descriptor heuristic, i
         consider(configurations[i], inexact, engines);
 }
 
-wick_status wick_cudnn_suggest(const wick_cudnn_target *target, const wick_conv_desc *conv,
-                               cudnnBackendHeurMode_t mode, int most, wick_cudnn_engines *engines)
+wick_status wick_cudnn_suggest(const wick_cudnn_graph *graph, cudnnBackendHeurMode_t mode, int most,
+                               wick_cudnn_engines *engines)
 {
     wick_cudnn_scope scope = {.count = 0};
     wick_descriptor heuristic = wick_cudnn_create(&scope, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    wick_cudnn_attach(&scope, heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH,
-                      wick_cudnn_conv_graph(&scope, target, conv).descriptor);
+    wick_cudnn_attach(&scope, heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph->descriptor);
     wick_cudnn_set(&scope, heuristic, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
-    set_properties(&scope, target, heuristic, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
+    set_properties(&scope, &graph->target, heuristic, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP);
     wick_cudnn_finalize(&scope, heuristic);
 
     const int all = (int)wick_min(wick_cudnn_get(&scope, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                                                  CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, NULL),
                                   MOST_RESULTS);
     const int enough = (int)wick_min(engines->count + most, WICK_CUDNN_MOST_ENGINES);
-    const unsigned inexact = inexact_notes(conv, target->precision);
+    const unsigned inexact = inexact_notes(&graph->conv, graph->target.precision);
     /* Each result that is asked for takes time, and the first few are usually enough. */
     const int few = (int)wick_min(most + SPARE_RESULTS, all);
     if (few > 0)
@@ -171,15 +170,14 @@ static void set_knobs(wick_cudnn_scope *scope, wick_descriptor configuration, co
                        CUDNN_TYPE_BACKEND_DESCRIPTOR, count, knobs);
 }
 
-wick_status wick_cudnn_plan_create(const wick_cudnn_target *target, const wick_conv_desc *conv,
-                                   const char *name, wick_cudnn_plan *plan)
+wick_status wick_cudnn_plan_create(const wick_cudnn_graph *graph, const char *name,
+                                   wick_cudnn_plan *plan)
 {
-    *plan = (wick_cudnn_plan){.ids = 0};
+    *plan = (wick_cudnn_plan){.ids = graph->ids};
     wick_cudnn_scope *scope = &plan->scope;
-    const wick_cudnn_graph graph = wick_cudnn_conv_graph(scope, target, conv);
-    plan->ids = graph.ids;
+    const wick_cudnn_target *target = &graph->target;
     wick_descriptor engine = wick_cudnn_create(scope, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-    wick_cudnn_attach(scope, engine, CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph.descriptor);
+    wick_cudnn_attach(scope, engine, CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph->descriptor);
     wick_cudnn_set_integer(scope, engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX,
                            read_part(scope, &name, 'e'));
     set_properties(scope, target, engine, CUDNN_ATTR_ENGINE_DEVICEPROP);

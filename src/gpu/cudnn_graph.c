@@ -354,19 +354,23 @@ static void add_pass_with_norm_sums(builder *graph)
     append(graph, sums);
 }
 
-wick_cudnn_graph wick_cudnn_conv_graph(wick_cudnn_scope *scope, const wick_cudnn_target *target,
-                                       const wick_conv_desc *conv)
+wick_status wick_cudnn_graph_create(const wick_cudnn_target *target, const wick_conv_desc *conv,
+                                    wick_cudnn_graph *graph)
 {
-    builder graph = {.scope = scope, .conv = conv};
+    *graph = (wick_cudnn_graph){.target = *target, .conv = *conv};
+    wick_cudnn_scope *scope = &graph->scope;
+    builder built = {.scope = scope, .conv = conv};
     if (conv->epilogue.norm_sums)
-        add_pass_with_norm_sums(&graph);
+        add_pass_with_norm_sums(&built);
     else
-        add_ordinary_pass(&graph);
+        add_ordinary_pass(&built);
     wick_descriptor result = wick_cudnn_create(scope, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     if (target->handle)
         wick_cudnn_set(scope, result, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1,
                        &target->handle);
     wick_cudnn_set(scope, result, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                   graph.count, graph.operations);
-    return (wick_cudnn_graph){wick_cudnn_finalize(scope, result), graph.ids};
+                   built.count, built.operations);
+    graph->descriptor = wick_cudnn_finalize(scope, result);
+    graph->ids = built.ids;
+    return scope->status == WICK_OK ? WICK_OK : wick_cudnn_close(scope);
 }

@@ -50,6 +50,7 @@ typedef struct {
     /* Those made ready so far, in a hash table: tuning makes thousands, and finding one counts as
      * part of its time. */
     struct wick_gpu_algorithm *algorithms[WICK_GPU_CHAINS];
+    struct wick_cudnn_kept_graph *cudnn_graphs;
 } wick_gpu;
 
 static inline wick_gpu *wick_gpu_of(wick_device *device)

@@ -15,7 +15,11 @@
 #define AS_EXPECTED 1.2F
 /* A run this short is mostly launch cost, unless several are recorded and replayed as one. */
 #define SHORT_MS 0.15F
-enum { RECORDED_RUNS = 6 };
+/* A recording has enough runs to last this long at the device's peak, within those bounds. */
+#define RECORDING_MS 0.05
+enum { FEWEST_RECORDED = 2, MOST_RECORDED = 6 };
+
+typedef float fingerprints[WICK_CONV_SLOTS][WICK_FINGERPRINT_LENGTH];
 
 typedef struct {
     wick_runtime *runtime;
@@ -25,7 +29,7 @@ typedef struct {
     wick_buffer scratch;
     float best_ms;
     bool ran[WICK_MAX_ALGORITHMS];
-    float fingerprints[WICK_MAX_ALGORITHMS][WICK_CONV_SLOTS][WICK_FINGERPRINT_LENGTH];
+    fingerprints *outputs; /* of each candidate that ran */
 } trial;
 
 /* Small enough that a filter gradient over a large batch stays within fp16's range. */
@@ -99,13 +103,22 @@ static wick_status run_and_fingerprint(trial *t, const wick_algorithm_list *list
     WICK_TRY(run(t, &list->algorithms[i], ms));
     for (int slot = 0; slot < WICK_CONV_SLOTS; slot++)
         if (wick_conv_use(t->conv, slot) & WICK_CONV_WRITES)
-            WICK_TRY(take_fingerprint(t, &t->operands.at[slot], t->fingerprints[i][slot]));
+            WICK_TRY(take_fingerprint(t, &t->operands.at[slot], t->outputs[i][slot]));
     return WICK_OK;
 }
 
-static wick_status queue_runs(const trial *t, const wick_algorithm *algorithm)
+/* The same for all of a pass's candidates, so that each bears the same share of the replay's cost.
+ */
+static int recorded_runs(const trial *t)
 {
-    for (int i = 0; i < RECORDED_RUNS; i++)
+    const double ms = wick_roofline_ms(t->runtime->device->peak, t->conv);
+    return ms > 0 ? (int)fmax(FEWEST_RECORDED, fmin(ceil(RECORDING_MS / ms), MOST_RECORDED))
+                  : MOST_RECORDED;
+}
+
+static wick_status queue_runs(const trial *t, const wick_algorithm *algorithm, int runs)
+{
+    for (int i = 0; i < runs; i++)
         WICK_TRY(run(t, algorithm, NULL));
     return WICK_OK;
 }
@@ -123,12 +136,13 @@ static wick_status time_replay(wick_device *device, void *recording, float *ms)
 static wick_status time_recorded(const trial *t, wick_algorithm *algorithm)
 {
     wick_device *device = t->runtime->device;
+    const int runs = recorded_runs(t);
     WICK_TRY(device->record(device));
     void *recording = NULL;
-    WICK_TRY(wick_device_finish(device, queue_runs(t, algorithm), &recording));
+    WICK_TRY(wick_device_finish(device, queue_runs(t, algorithm, runs), &recording));
     const wick_status status = time_replay(device, recording, &algorithm->ms);
     device->discard(device, recording);
-    algorithm->ms /= RECORDED_RUNS;
+    algorithm->ms /= (float)runs;
     return status;
 }
 
@@ -186,13 +200,15 @@ static bool agree(const trial *t, int a, int b)
         [WICK_FP32] = 2e-3, [WICK_TF32] = 1e-2, [WICK_BF16] = 4e-2, [WICK_FP16] = 1e-2};
     /* Rounding can break a tie between two maxima either way. */
     const double for_argmax = 0.2;
+    if (!t->ran[a] || !t->ran[b])
+        return false;
     for (int slot = 0; slot < WICK_CONV_SLOTS; slot++)
         if (wick_conv_use(t->conv, slot) & WICK_CONV_WRITES &&
-            !near(t->fingerprints[a][slot], t->fingerprints[b][slot],
+            !near(t->outputs[a][slot], t->outputs[b][slot],
                   slot == WICK_SLOT_ARGMAX ? for_argmax
                                            : tolerances[t->runtime->device->precision]))
             return false;
-    return t->ran[a] && t->ran[b];
+    return true;
 }
 
 /* The one that most others agree with. On a tie, the later: devices list their plainest last. */
@@ -330,6 +346,9 @@ static wick_status run_trial(trial *t, const wick_conv_buffers *weights, wick_al
             WICK_TRY(fill_input(t, slot));
     }
     t->scratch = (wick_buffer){wick_shape_vector(scratch_bytes), WICK_UINT8, memory};
+    t->outputs = malloc((size_t)list->count * sizeof *t->outputs);
+    if (!t->outputs)
+        return wick_fail_allocation();
     return compete(t, list, entered, reference ? (int)(reference - list->algorithms) : -1);
 }
 
@@ -338,13 +357,8 @@ wick_status wick_trial_run(wick_runtime *runtime, const wick_conv_desc *conv,
                            wick_algorithm_list *list, bool *tried)
 {
     *tried = false;
-    trial *t = calloc(1, sizeof *t);
-    if (!t)
-        return wick_fail_allocation();
-    t->runtime = runtime;
-    t->conv = conv;
-    t->start = start;
-    const wick_status status = run_trial(t, weights, list, tried);
-    free(t);
+    trial t = {.runtime = runtime, .conv = conv, .start = start};
+    const wick_status status = run_trial(&t, weights, list, tried);
+    free(t.outputs);
     return status;
 }

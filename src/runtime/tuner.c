@@ -121,6 +121,14 @@ int64_t wick_operand_bytes(const wick_conv_desc *conv)
     return bytes;
 }
 
+double wick_roofline_ms(wick_peak peak, const wick_conv_desc *conv)
+{
+    if (peak.flops_per_s <= 0 || peak.bytes_per_s <= 0)
+        return 0;
+    return 1e3 * fmax(wick_conv_flops(conv) / peak.flops_per_s,
+                      (double)wick_operand_bytes(conv) / peak.bytes_per_s);
+}
+
 /* A fused pass is raced against its unfused sequence, which may hold a whole tensor more. If there
  * is no room for that and a little scratch, the race is run on half the batch, or half of that. */
 static wick_conv_desc raced_part(const wick_runtime *runtime, wick_conv_desc conv)

@@ -84,6 +84,8 @@ wick_status wick_warm_start_try_finalists(wick_runtime *runtime, const wick_conv
                                           bool *passed);
 
 int64_t wick_operand_bytes(const wick_conv_desc *conv);
+/* The pass's time at the device's peak; 0 if that is unknown. */
+double wick_roofline_ms(wick_peak peak, const wick_conv_desc *conv);
 /* The scratch that a trial can offer beside its operands. */
 static inline int64_t wick_trial_room(const wick_runtime *runtime, const wick_conv_desc *conv)
 {

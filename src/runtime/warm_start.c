@@ -36,10 +36,7 @@ bool wick_warm_start_suits(wick_warm_start start, const wick_conv_desc *conv)
 
 int64_t wick_warm_start_rehearsal(wick_peak peak, const wick_conv_desc *conv)
 {
-    if (peak.flops_per_s <= 0 || peak.bytes_per_s <= 0)
-        return 0;
-    const double ms = 1e3 * fmax(wick_conv_flops(conv) / peak.flops_per_s,
-                                 (double)wick_operand_bytes(conv) / peak.bytes_per_s);
+    const double ms = wick_roofline_ms(peak, conv);
     /* A power of two, so that all large batches share it. */
     for (int64_t batch = REHEARSAL_BATCH; batch * LEAST_SHRINKING <= conv->batch; batch *= 2)
         if (ms * (double)batch / (double)conv->batch >= REHEARSAL_MS)

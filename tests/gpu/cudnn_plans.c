@@ -59,13 +59,36 @@ static const wick_conv_desc layer = {.batch = 32,
                                      .groups = 1,
                                      .window = {{3, 3}, {1, 1}, {1, 1}, {1, 1}}};
 
-static wick_cudnn_engines suggested(const wick_conv_desc *conv, wick_precision precision, int most)
+static wick_cudnn_graph graph_on_h100(const wick_conv_desc *conv, wick_precision precision)
 {
     const wick_cudnn_target target = {.properties = h100, .precision = precision};
+    wick_cudnn_graph graph;
+    assert_ok(wick_cudnn_graph_create(&target, conv, &graph));
+    return graph;
+}
+
+static wick_cudnn_engines suggested(const wick_conv_desc *conv, wick_precision precision, int most)
+{
+    wick_cudnn_graph graph = graph_on_h100(conv, precision);
     wick_cudnn_engines engines = {.count = 0};
-    assert_ok(wick_cudnn_suggest(&target, conv, CUDNN_HEUR_MODE_A, most, &engines));
+    assert_ok(wick_cudnn_suggest(&graph, CUDNN_HEUR_MODE_A, most, &engines));
     assert_in_range(engines.count, 1, most);
+    assert_ok(wick_cudnn_close(&graph.scope));
     return engines;
+}
+
+/* On a graph of their own, as in a process that has only read their names. */
+static void assert_suggestions_plan(const wick_conv_desc *conv, wick_precision precision, int most)
+{
+    const wick_cudnn_engines engines = suggested(conv, precision, most);
+    wick_cudnn_graph graph = graph_on_h100(conv, precision);
+    for (int i = 0; i < engines.count; i++) {
+        wick_cudnn_plan plan;
+        assert_ok(wick_cudnn_plan_create(&graph, engines.names[i].text, &plan));
+        assert_true(plan.scratch_bytes >= 0);
+        assert_ok(wick_cudnn_close(&plan.scope));
+    }
+    assert_ok(wick_cudnn_close(&graph.scope));
 }
 
 static void each_name_makes_a_plan(void **state)
@@ -76,20 +99,12 @@ static void each_name_makes_a_plan(void **state)
     convs[2].pass = convs[3].pass = WICK_DATA_GRADIENT;
     convs[3].epilogue.accumulate = true;
     convs[4].pass = WICK_FILTER_GRADIENT;
-    for (wick_precision precision = WICK_FP32; precision <= WICK_FP16; precision++) {
-        const wick_cudnn_target target = {.properties = h100, .precision = precision};
+    for (wick_precision precision = WICK_FP32; precision <= WICK_FP16; precision++)
         for (int i = 0; i < WICK_LENGTH(convs); i++) {
             convs[i].types.x = convs[i].types.filter = convs[i].types.y =
                 wick_precision_type(precision);
-            const wick_cudnn_engines engines = suggested(&convs[i], precision, 4);
-            for (int e = 0; e < engines.count; e++) {
-                wick_cudnn_plan plan;
-                assert_ok(wick_cudnn_plan_create(&target, &convs[i], engines.names[e].text, &plan));
-                assert_true(plan.scratch_bytes >= 0);
-                assert_ok(wick_cudnn_close(&plan.scope));
-            }
+            assert_suggestions_plan(&convs[i], precision, 4);
         }
-    }
 }
 
 /* The suggestions leave out what compiles at run time, so these must match precompiled engines. */
@@ -102,14 +117,10 @@ static void batch_norm_fuses_in_fp16(void **state)
     convs[2].pass = WICK_FILTER_GRADIENT;
     convs[3].pass = WICK_DATA_GRADIENT;
     convs[3].epilogue = (wick_conv_epilogue){.activation = WICK_RELU, .norm_sums = true};
-    const wick_cudnn_target target = {.properties = h100, .precision = WICK_FP16};
     for (int i = 0; i < WICK_LENGTH(convs); i++) {
         convs[i].types.x = convs[i].types.filter = convs[i].types.y = WICK_FLOAT16;
         assert_true(wick_gpu_cudnn.fuses(&convs[i]));
-        const wick_cudnn_engines engines = suggested(&convs[i], WICK_FP16, 1);
-        wick_cudnn_plan plan;
-        assert_ok(wick_cudnn_plan_create(&target, &convs[i], engines.names[0].text, &plan));
-        assert_ok(wick_cudnn_close(&plan.scope));
+        assert_suggestions_plan(&convs[i], WICK_FP16, 1);
     }
 }
 
@@ -141,13 +152,14 @@ static void a_few_suggestions_are_the_first_of_many(void **state)
 
 static void a_bad_name_is_an_error(void **state)
 {
-    const wick_cudnn_target target = {.properties = h100, .precision = WICK_BF16};
+    wick_cudnn_graph graph = graph_on_h100(&layer, WICK_FP32);
     const char *const names[] = {"", "x1", "e", "e1-", "e1-2", "e1-2=", "e1,2=3", "e99999"};
     for (int i = 0; i < WICK_LENGTH(names); i++) {
         wick_cudnn_plan plan;
-        assert_int_not_equal(wick_cudnn_plan_create(&target, &layer, names[i], &plan), WICK_OK);
+        assert_int_not_equal(wick_cudnn_plan_create(&graph, names[i], &plan), WICK_OK);
         assert_int_equal(plan.scope.count, 0);
     }
+    assert_ok(wick_cudnn_close(&graph.scope));
 }
 
 /* ---- Every shipped model, on every card ---- */
@@ -275,6 +287,20 @@ static void the_fallback_heuristic_adds_filter_gradients(void **state)
     wick_gpu_conv_free(&gpu);
 }
 
+static void a_matrix_product_gets_six_engines(void **state)
+{
+    wick_conv_desc product = layer;
+    product.window = (wick_window){{1, 1}, {1, 1}, {0, 0}, {1, 1}};
+    product.types.x = product.types.filter = product.types.y = WICK_BFLOAT16;
+    wick_gpu gpu;
+    assert_true(describe_gpu("h100", WICK_BF16, &gpu));
+    wick_algorithm_list list = {.breadth = WICK_LIST_LIKELY};
+    wick_gpu_offers offers = {.list = &list};
+    assert_ok(wick_gpu_cudnn.list(&gpu, &product, &offers));
+    assert_int_equal(list.count, 6);
+    wick_gpu_conv_free(&gpu);
+}
+
 /* Timing cuDNN's plain loops would double the time that VGG takes to start in fp32. */
 static void plain_loops_wait_until_memory_is_short(void **state)
 {
@@ -346,6 +372,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(each_algorithm_is_prepared_once_and_found_again),
         cmocka_unit_test(nvrtc_stays_loaded_between_queries),
         cmocka_unit_test(the_fallback_heuristic_adds_filter_gradients),
+        cmocka_unit_test(a_matrix_product_gets_six_engines),
         cmocka_unit_test(plain_loops_wait_until_memory_is_short),
         cmocka_unit_test(no_large_pass_is_left_with_direct)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

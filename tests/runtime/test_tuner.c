@@ -109,6 +109,30 @@ static void a_short_pass_is_timed_without_the_cost_of_launching(void **state)
     wick_runtime_close(runtime);
 }
 
+static void a_recording_has_fewer_runs_the_longer_the_pass_should_take(void **state)
+{
+    static const mock_algorithm quick[] = {{"a", 0.05F}, {"b", 0.1F}, {NULL}};
+    static const struct {
+        double roofline_ms;
+        int runs;
+    } cases[] = {{0.001, 6}, {0.015, 4}, {0.04, 2}, {0.09, 2}};
+    for (int i = 0; i < WICK_LENGTH(cases); i++) {
+        wick_runtime *runtime = open_mock(test_options(), quick);
+        mock_recording(runtime, 0.02F);
+        wick_conv_desc conv = small_desc_on(runtime, WICK_FORWARD);
+        conv.batch = i + 1; /* one that is not in the cache */
+        runtime->device->peak =
+            (wick_peak){.flops_per_s = 1e3 * wick_conv_flops(&conv) / cases[i].roofline_ms,
+                        .bytes_per_s = 1e30};
+        wick_algorithm_list ranked;
+        assert_ok(wick_tuner_rank_all(runtime, &conv, &ranked));
+        assert_float_equal(ranked.algorithms[0].ms, 0.05F, 1e-6);
+        assert_float_equal(ranked.algorithms[1].ms, 0.1F, 1e-6);
+        assert_int_equal(mock_seen.conv_runs, 2 * (1 + cases[i].runs));
+        wick_runtime_close(runtime);
+    }
+}
+
 static void a_slow_loser_runs_once_unless_the_host_held_it_up(void **state)
 {
     static const mock_algorithm slow[] = {
@@ -505,6 +529,7 @@ int main(void)
         TUNING_TEST(it_is_an_error_if_all_fail),
         TUNING_TEST(a_short_pass_is_timed_without_the_cost_of_launching),
         TUNING_TEST(a_slow_loser_runs_once_unless_the_host_held_it_up),
+        TUNING_TEST(a_recording_has_fewer_runs_the_longer_the_pass_should_take),
         TUNING_TEST(one_that_lacks_memory_to_be_recorded_is_tried_again),
         TUNING_TEST(a_deterministic_run_takes_the_first_deterministic_algorithm),
         TUNING_TEST(a_similar_batch_times_only_the_finalists),
