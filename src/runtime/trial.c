@@ -107,8 +107,7 @@ static wick_status run_and_fingerprint(trial *t, const wick_algorithm_list *list
     return WICK_OK;
 }
 
-/* The same for all of a pass's candidates, so that each bears the same share of the replay's cost.
- */
+/* The same for all of a pass's candidates, so that they share the replay's own cost alike. */
 static int recorded_runs(const trial *t)
 {
     const double ms = wick_roofline_ms(t->runtime->device->peak, t->conv);
