@@ -170,10 +170,10 @@ static wick_status list_engines(wick_gpu *gpu, const wick_conv_desc *conv,
     const char *suffix = described == conv ? "" : UNFUSED;
     const bool lean = offers->list->breadth != WICK_LIST_LIKELY;
     wick_cudnn_engines engines = {.count = 0};
-    WICK_TRY(suggest_plain(gpu, described, CUDNN_HEUR_MODE_A,
-                           lean ? WICK_CUDNN_MOST_ENGINES - FALLBACKS : likely, &engines));
+    const int most = lean ? WICK_CUDNN_MOST_ENGINES - FALLBACKS : likely;
+    WICK_TRY(suggest_plain(gpu, described, CUDNN_HEUR_MODE_A, most, &engines));
     /* Without tensor cores that heuristic often names few engines, and leaves out good ones. */
-    if (engines.count == 0 || (engines.count < wick_min(LIKELY, likely) && likely > LONG_SHOTS))
+    if (engines.count == 0 || (engines.count < wick_min(LIKELY, most) && likely > LONG_SHOTS))
         WICK_TRY(suggest_plain(gpu, described, CUDNN_HEUR_MODE_FALLBACK, FALLBACKS, &engines));
     for (int i = 0; i < wick_min(engines.count, likely); i++)
         if (could_win(conv, &engines.names[i]))

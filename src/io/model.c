@@ -319,12 +319,14 @@ static bool takes_size(wick_model model, int64_t height, int64_t width)
     return status == WICK_OK;
 }
 
-/* The first side of a square that the model takes, from that one on in steps of 1 or -1; or 0. */
+/* The first side of a square that the model takes, from that one on in steps of 1 or -1; or 0.
+ * Half the side is no remedy: even a miswired model may take an image of one pixel. */
 static int64_t nearest_side(const wick_model *model, int64_t side, int step)
 {
     enum { MOST_STEPS = 256, MOST_LAYERS_BUILT = 50000 };
+    const int64_t half = side / 2;
     for (int64_t left = wick_min(MOST_STEPS, MOST_LAYERS_BUILT / model->layer_count);
-         left > 0 && side > 0; left--, side += step)
+         left > 0 && side > half; left--, side += step)
         if (takes_size(*model, side, side))
             return side;
     return 0;

@@ -15,7 +15,7 @@
 #define AS_EXPECTED 1.2F
 /* A run this short is mostly launch cost, unless several are recorded and replayed as one. */
 #define SHORT_MS 0.15F
-/* A recording has enough runs to last this long at the device's peak, within those bounds. */
+/* A recording has enough runs to last this long at the device's peak, but from two to six. */
 #define RECORDING_MS 0.05
 enum { FEWEST_RECORDED = 2, MOST_RECORDED = 6 };
 

@@ -301,6 +301,22 @@ static void a_matrix_product_gets_six_engines(void **state)
     wick_gpu_conv_free(&gpu);
 }
 
+/* Here the usual heuristic names enough likely engines, but each needs a gigabyte of scratch. */
+static void a_matrix_product_gets_fallbacks_when_memory_is_short(void **state)
+{
+    wick_conv_desc product = layer;
+    product.pass = WICK_DATA_GRADIENT;
+    product.batch = product.out_channels = 256;
+    product.window = (wick_window){{1, 1}, {1, 1}, {0, 0}, {1, 1}};
+    wick_gpu gpu;
+    assert_true(describe_gpu("4090", WICK_FP32, &gpu));
+    wick_algorithm_list list = {.breadth = WICK_LIST_LEAN};
+    wick_gpu_offers offers = {.list = &list};
+    assert_ok(wick_gpu_cudnn.list(&gpu, &product, &offers));
+    assert_true(offers.has_scratch_free);
+    wick_gpu_conv_free(&gpu);
+}
+
 /* Timing cuDNN's plain loops would double the time that VGG takes to start in fp32. */
 static void plain_loops_wait_until_memory_is_short(void **state)
 {
@@ -373,6 +389,7 @@ int main(int count, char **arguments)
         cmocka_unit_test(nvrtc_stays_loaded_between_queries),
         cmocka_unit_test(the_fallback_heuristic_adds_filter_gradients),
         cmocka_unit_test(a_matrix_product_gets_six_engines),
+        cmocka_unit_test(a_matrix_product_gets_fallbacks_when_memory_is_short),
         cmocka_unit_test(plain_loops_wait_until_memory_is_short),
         cmocka_unit_test(no_large_pass_is_left_with_direct)};
     const int failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -202,6 +202,9 @@ static void a_size_that_fails_gets_the_nearest_that_work(void **state)
     }
     assert_fails(check(INPUT "relux\n" HEAD), WICK_BAD_INPUT, "m.wick:2:");
     assert_null(strstr(wick_last_error(), "--size"));
+    assert_fails(check(INPUT "a: relu\nb: maxpool kernel=2 ceil=true\nconcat in=a,b\n" HEAD),
+                 WICK_BAD_INPUT, "concat needs inputs of one height and width");
+    assert_null(strstr(wick_last_error(), "--size"));
 }
 
 static void limits_are_stated_and_reachable(void **state)
