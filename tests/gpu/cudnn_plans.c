@@ -13,6 +13,7 @@
 #include <cJSON.h>
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #if CUDNN_VERSION < 90800
 
@@ -373,6 +374,8 @@ static void nvrtc_stays_loaded_between_queries(void **state)
 
 int main(int count, char **arguments)
 {
+    /* With a real Hopper card in sight, cuDNN 9.14 crashes as it plans for a described B200. */
+    setenv("CUDA_VISIBLE_DEVICES", "", 1);
     named_card = count > 1 ? arguments[1] : NULL;
     h100 = properties_of("h100");
     if (scope.status != WICK_OK) {
