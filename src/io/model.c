@@ -320,7 +320,7 @@ static bool takes_size(wick_model model, int64_t height, int64_t width)
 }
 
 /* The first side of a square that the model takes, from that one on in steps of 1 or -1; or 0.
- * Half the side is no remedy: even a miswired model may take an image of one pixel. */
+ * It stops at half the given side, since even a miswired model may take a one-pixel image. */
 static int64_t nearest_side(const wick_model *model, int64_t side, int step)
 {
     enum { MOST_STEPS = 256, MOST_LAYERS_BUILT = 50000 };

@@ -107,7 +107,7 @@ static wick_status run_and_fingerprint(trial *t, const wick_algorithm_list *list
     return WICK_OK;
 }
 
-/* The same for all of a pass's candidates, so that they share the replay's own cost alike. */
+/* The same for all of a pass's candidates, so that launching the recording costs each the same. */
 static int recorded_runs(const trial *t)
 {
     const double ms = wick_roofline_ms(t->runtime->device->peak, t->conv);
@@ -150,8 +150,8 @@ static bool needs_recording(const trial *t, const wick_algorithm *algorithm)
     return algorithm->ms < SHORT_MS && t->runtime->device->record;
 }
 
-/* A first run may pay for touching pages and, on a device with a queue, for loading code, which can
- * take any time. There, it is good enough for a loser only if the host mostly waited. */
+/* Whether a loser's first time can stand. On a GPU it may include loading code, however long it is,
+ * so it stands only if the host spent nearly all of it waiting. A CPU never reports a wait. */
 static bool first_run_suffices(const trial *t, float ms)
 {
     const float nearly_all = 0.9F;
